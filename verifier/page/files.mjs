@@ -1,0 +1,94 @@
+// Turns the files that the client has added into reports, one for each receipt.
+
+import { looksLikeManifest, verifyFile } from "../verify.mjs";
+
+/**
+ * @typedef {{ name: string, bytes: Uint8Array<ArrayBuffer>, text: string,
+ *   kind: "key" | "policy" | "manifest" | "evidence", embedded?: boolean }} Added
+ * @typedef {{ names: string[], report: import("../verify.mjs").Report }} Result
+ */
+
+/** Tells files apart by their content, so that it does not matter where they are dropped.
+ * @param {string} name @param {Uint8Array<ArrayBuffer>} bytes @returns {Added} */
+export function classify(name, bytes) {
+  const text = new TextDecoder().decode(bytes);
+  const file = { name, bytes, text };
+  if (looksLikeManifest(text)) return { ...file, kind: "manifest" };
+  if (/^\s*[{[]/.test(text)) return { ...file, kind: "evidence" };
+  if (text.includes("-----BEGIN ") || name.endsWith(".pem")) return { ...file, kind: "key" };
+  return { ...file, kind: /^[ \t]*(quorum|log|witness)[ \t]/m.test(text) ? "policy" : "evidence" };
+}
+
+/**
+ * Every file is checked by itself first, so a bad one never hides behind a good one.
+ * @param {Added[]} files
+ * @param {string[]} allow
+ * @returns {Promise<Result[]>}
+ */
+export async function checkFiles(files, allow) {
+  const ofKind = (/** @type {Added["kind"]} */ kind) => files.filter((file) => file.kind === kind);
+  const options = {
+    keys: ofKind("key").map((file) => file.text),
+    policy: ofKind("policy")[0]?.text,
+    allow: allow.length > 0 ? allow : undefined,
+  };
+  /** @type {Result[]} */
+  const results = [];
+  /** @type {Map<string, (Result & { file: Added })[]>} */
+  const byReceipt = new Map();
+  for (const file of ofKind("evidence")) {
+    const result = { names: [file.name], report: await verifyFile(file.bytes, options), file };
+    const signature = result.report.evidence?.receipt.signature;
+    if (signature) byReceipt.set(signature, [...(byReceipt.get(signature) ?? []), result]);
+    else results.push(result);
+  }
+
+  const paired = new Set();
+  for (const manifest of ofKind("manifest")) {
+    const receipt = await receiptFor(manifest, [...byReceipt.values()].flat());
+    if (receipt && !receipt.report.evidence?.run) paired.add(receipt);
+    const report = await verifyFile(manifest.bytes, { ...options, receipt: receipt?.file.bytes });
+    results.push({ names: [manifest.name, ...(receipt?.names ?? [])], report });
+  }
+
+  for (const group of byReceipt.values()) {
+    const bundles = group.filter(({ report }) => report.evidence?.run);
+    results.push(...group.filter((result) => !bundles.includes(result) && !paired.has(result)));
+    if (bundles.length === 1) results.push(bundles[0]);
+    if (bundles.length <= 1) continue;
+    const report = await verifyFile(mergeBundles(bundles), options);
+    results.push({ names: bundles.flatMap(({ names }) => names), report });
+  }
+  return results;
+}
+
+/** The receipt that names this manifest's hash, else one of the same run, to say why it differs.
+ * @template {Result} Candidate @param {Added} manifest @param {Candidate[]} candidates */
+async function receiptFor(manifest, candidates) {
+  const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", manifest.bytes));
+  const hash = Array.from(digest, (byte) => byte.toString(16).padStart(2, "0")).join("");
+  const subject = (/** @type {Result} */ { report }) => report.evidence?.receipt.payload.subject;
+  return (
+    candidates.find((candidate) => subject(candidate)?.hash === hash) ??
+    candidates.find((candidate) => manifest.text.includes(`"run_id":"${subject(candidate)?.name}"`))
+  );
+}
+
+/** Joins intact bundles of one receipt, which puts disclosures beside their calls.
+ * @param {(Result & { file: Added })[]} results */
+function mergeBundles(results) {
+  const bundles = results.map(({ file }) => JSON.parse(file.text));
+  const whole = bundles.find((bundle) => bundle.manifest !== null);
+  const proofs = new Map(
+    bundles.flatMap((bundle) => bundle.calls).map((proof) => [JSON.parse(proof.line).seq, proof]),
+  );
+  // Bundles of one receipt can carry different checkpoints; prefer one that met the policy.
+  const vouched = bundles[results.findIndex(({ report }) => report.valid)] ?? whole ?? bundles[0];
+  return {
+    ...(whole ?? bundles[0]),
+    calls: whole ? [] : [...proofs].sort(([a], [b]) => a - b).map(([, proof]) => proof),
+    disclosures: bundles.flatMap((bundle) => bundle.disclosures),
+    ledger: vouched.ledger,
+    timestamps: vouched.timestamps,
+  };
+}

@@ -1,0 +1,202 @@
+// Says in plain words what a report, or a comparison of revisions, found.
+
+import { HEADINGS, LIMITS, REASONS, UNSAFE, asText, toolLabel } from "../verify.mjs";
+import { callsSection, nameLabel } from "./calls.mjs";
+import { bullets, counted, element, facts } from "./dom.mjs";
+
+const NOT_SHOWN = "Nothing in it is shown, because none of it can be relied on.";
+
+const ADVICE = {
+  confirmed: "It was signed with the key that you supplied, and has not changed since.",
+  unconfirmed:
+    "Anyone could have made this. Add the issuer's key before you rely on anything below.",
+  altered: `${NOT_SHOWN} Ask the issuer for the original.`,
+  expired: "Its contents are not shown, because the issuer no longer stands by it.",
+  "wrong-key": `${NOT_SHOWN} If the issuer changed keys, get the new one by a route that you trust.`,
+  short: "The evidence itself is intact.",
+  unreadable: "Nothing was checked.",
+};
+
+const VERDICTS = new Map([
+  [
+    "safe",
+    {
+      title: "Safe",
+      tone: "good",
+      text: "The recorded calls kept to the run's rules, and the record shows no gap.",
+    },
+  ],
+  ["uncertain", { title: "Uncertain", tone: "warn", text: "The record leaves room for doubt." }],
+  ["unsafe", { title: "Unsafe", tone: "bad", text: "The record shows that a rule was broken." }],
+]);
+
+/** @type {Record<string, string>} */
+const CONFIDENCE = {
+  high: "High: the application's own count of calls matches",
+  moderate: "Moderate: no count of calls to compare with",
+  low: "Low: the record has gaps",
+};
+
+/** @param {import("./files.mjs").Result} result @param {string[]} allow */
+export function reportArticle({ names, report }, allow) {
+  const { evidence, issuerConfirmed } = report;
+  const article = element(
+    "article",
+    issuerConfirmed ? "" : "unconfirmed",
+    element("p", "source", names.join(" + ")),
+    element(
+      "div",
+      "findings",
+      findingCard(report, allow),
+      evidence && verdictCard(evidence, issuerConfirmed),
+    ),
+  );
+  article.dataset.finding = report.finding;
+  if (!evidence) return article;
+
+  article.append(aboutRun(evidence));
+  if (evidence.run) article.append(callsSection(evidence.run, allow));
+  const limits = element(
+    "section",
+    "",
+    element("h3", "", "What this evidence cannot show"),
+    bullets("", LIMITS),
+  );
+  const notes = element(
+    "section",
+    "",
+    element("h3", "", "How far this check goes"),
+    bullets("", evidence.notes),
+  );
+  article.append(
+    element("div", "limits", evidence.run && limits, notes),
+    identifiers(evidence, report.signer),
+  );
+  return article;
+}
+
+/** @param {import("../verify.mjs").Comparison} comparison */
+export function comparisonArticle({ earlier, later, added, changed, vanished, headerFields }) {
+  /** @type {(call: import("../verify.mjs").Call, run: import("../verify.mjs").Run) => string} */
+  const label = (call, run) =>
+    `call ${call.seq} of revision ${run.params.revision}, ${toolLabel(call, run.opened)}`;
+  const changes = [
+    ...vanished.map((call) => `Vanished: ${label(call, earlier)}`),
+    ...added.map((call) => `Added: ${label(call, later)}`),
+    ...changed.map(({ call, fields }) => `Changed: ${label(call, later)} (${fields.join(", ")})`),
+    ...headerFields.map((field) => `Changed: the run's ${field}`),
+  ];
+  const alarm = vanished.length > 0;
+  const list = bullets("changes", changes);
+  list.tabIndex = 0;
+  const advice =
+    "A later revision may add to the record, but must not drop a call. Ask the issuer why.";
+  return element(
+    "article",
+    "comparison",
+    element("p", "source", `Run ${later.params.run_id}`),
+    card(
+      alarm ? "alarm" : "plain",
+      `Revision ${earlier.params.revision} to ${later.params.revision}`,
+      alarm
+        ? `Alarm: ${counted(vanished.length, "call")} vanished`
+        : `${counted(changes.length, "change")}, and no call vanished`,
+      alarm && element("p", "", advice),
+      changes.length > 0 && list,
+    ),
+  );
+}
+
+/** @param {string} tone @param {string} topic @param {string} title @param {import("./dom.mjs").Child[]} body */
+function card(tone, topic, title, ...body) {
+  const mark = element("span", "mark");
+  mark.ariaHidden = "true";
+  const text = element("div", "", element("p", "topic", topic), element("h2", "", title), body);
+  return element("section", `card ${tone}`, mark, text);
+}
+
+/** @param {import("../verify.mjs").Report} report @param {string[]} allow */
+function findingCard({ finding, status, problem, signer, issuerConfirmed }, allow) {
+  const paragraphs = [
+    problem && `${problem[0].toUpperCase()}${problem.slice(1)}.`,
+    ADVICE[finding],
+    finding === "short" && !issuerConfirmed && ADVICE.unconfirmed,
+    finding === "wrong-key" && `Its key has the SHA-256 ${signer}.`,
+    finding === "confirmed" && allow.length > 0 && "No tool outside your list ran.",
+  ];
+  const tone = ["good", "alarm", "plain", "doubt"][status];
+  return card(
+    tone,
+    "The evidence",
+    HEADINGS[finding],
+    ...paragraphs.map((text) => text && element("p", "", text)),
+  );
+}
+
+/** Without a confirmed issuer the verdict is a claim, and never looks like success.
+ * @param {import("../verify.mjs").Evidence} evidence @param {boolean} confirmed */
+function verdictCard({ receipt: { payload }, run }, confirmed) {
+  const verdict = VERDICTS.get(payload.verdict);
+  const title = verdict?.title ?? asText(payload.verdict);
+  const codes = [payload.reasonCodes ?? []].flat().map(asText);
+  const reasons = codes
+    .sort((a, b) => Number(UNSAFE.includes(b)) - Number(UNSAFE.includes(a)))
+    .map((code) => [REASONS.get(code), " ", element("code", "", code)]);
+  const tone = verdict && (confirmed || verdict.tone === "bad") ? verdict.tone : "plain";
+  return card(
+    tone,
+    run?.header ? "The verdict" : "The issuer's verdict",
+    confirmed ? title : `Claims to be ${title.toLowerCase()}`,
+    run &&
+      element(
+        "p",
+        "",
+        confirmed ? verdict?.text : "This means nothing until you know who signed it.",
+      ),
+    reasons.length > 0 && bullets("", reasons),
+  );
+}
+
+/** @param {import("../verify.mjs").Evidence} evidence */
+function aboutRun({ receipt: { payload }, run }) {
+  const header = run?.header;
+  /** @param {import("../verify.mjs").ToolList} list */
+  const tools = (list) => {
+    if (list === null) return "No list";
+    const entries = Array.isArray(list) ? list : run?.opened.get(list);
+    return entries ? entries.join(", ") || "None" : "(hidden)";
+  };
+  const declared = header?.allowed_tools_source === "declared";
+  return facts("about", [
+    ["Issuer's own name", asText(payload.issuer)],
+    ["Service", header && nameLabel(header.service, run.opened)],
+    ["Subject", !run && asText(payload.subject?.name)],
+    ["Sealed", readableTime(payload.issuedAt) + (run ? `, revision ${run.params.revision}` : "")],
+    [
+      declared ? "Tools the application declared" : "Allowed tools",
+      header && tools(header.allowed_tools),
+    ],
+    ["Tools that need approval", header && tools(header.approval_required)],
+    ["Confidence", run ? CONFIDENCE[payload.confidence] : asText(payload.confidence)],
+  ]);
+}
+
+/** @param {import("../verify.mjs").Evidence} evidence @param {string | null} signer */
+function identifiers({ receipt: { payload }, run, checkpoint }, signer) {
+  return facts("record", [
+    ["Run", run?.params.run_id],
+    ["First call shown", run?.calls[0] && readableTime(run.calls[0].started_at)],
+    ["Receipt", `${asText(payload.id)}, valid until ${readableTime(payload.expiresAt)}`],
+    ["Supersedes", run?.header?.supersedes],
+    ["Key (SHA-256)", signer],
+    [
+      "Ledger",
+      checkpoint && `${checkpoint.origin}, entry ${checkpoint.index + 1n} of ${checkpoint.size}`,
+    ],
+  ]);
+}
+
+/** @param {unknown} time */
+function readableTime(time) {
+  return asText(time).replace(/^([\d-]{10})T([\d:]{8})(\.\d+)?Z$/, "$1 $2 UTC");
+}

@@ -1,0 +1,1349 @@
+#!/usr/bin/env node
+// An independent verifier of spanseal evidence, for Node 20 and browsers. It has no dependencies
+// and makes no request. docs/format.md (`spanseal spec`) states every rule that is checked here.
+
+/**
+ * @typedef {Uint8Array<ArrayBuffer>} Bytes
+ * @typedef {any} Json Parsed JSON whose shape is not checked yet.
+ * @typedef {string | Uint8Array | object} Input Prefer bytes: an object cannot show duplicate keys.
+ * @typedef {{ form: "json" | "text" | "bytes", sha256: string }} Commitment
+ * @typedef {string | Commitment | null} Name
+ * @typedef {string[] | Commitment | null} ToolList
+ * @typedef {Map<Commitment, Json>} Opened The values that disclosures have opened.
+ * @typedef {keyof typeof STATUS} Finding
+ *
+ * @typedef {object} Options
+ * @property {string | string[]} [keys] PEM text of the issuer's keys; each may hold several.
+ * @property {boolean} [checkIssuer] Makes `verify` insist on a confirmed issuer.
+ * @property {Input} [receipt] A receipt or API envelope; the input is then a manifest file.
+ * @property {string[]} [allow] The tools that the client agreed to.
+ * @property {"safe"} [require] The verdict that the client insists on.
+ * @property {string} [policy] The text of a C2SP tlog-policy file.
+ * @property {Date} [now]
+ *
+ * @typedef {{ run_id: string, revision: number, supersedes: string | null, service: Name,
+ *   root: string, call_count: number, declared_calls: number | null, allowed_tools: ToolList,
+ *   allowed_tools_source: string | null, approval_required: ToolList, gaps: string[],
+ *   _verify: object }} Header
+ * @typedef {{ seq: number, tool: Name, server: Name, agent: Name, call_id: Name,
+ *   started_at: string, ended_at: string, outcome: string, approved: boolean | null,
+ *   arguments: Commitment | null, result: Commitment | null, error: Commitment | null,
+ *   source: string, span_ids: string[] }} Call
+ * @typedef {{ call_count: number, manifest_sha256: string, merkle_root: string, revision: number,
+ *   run_id: string }} Params
+ * @typedef {{ params: Params, header: Header | null, calls: Call[], opened: Opened }} Run
+ * @typedef {{ origin: string, size: bigint, index: bigint, text: string,
+ *   signatures: { name: string, id: string, bytes: Bytes }[] }} Checkpoint
+ * @typedef {{ name: string, id: string, type: number, key: Bytes }} NoteKey
+ * @typedef {{ logs: NoteKey[], witnesses: Map<string, NoteKey>, quorum: string,
+ *   groups: Map<string, { needed: number, members: string[] }> }} Policy
+ *
+ * @typedef {object} Evidence What a file proves, once every check of its integrity has passed.
+ * @property {Json} receipt
+ * @property {Run | null} run Null for a receipt alone.
+ * @property {Checkpoint | null} checkpoint
+ * @property {string[]} notes What could not be checked, in plain words.
+ *
+ * @typedef {object} Report
+ * @property {0 | 1 | 2 | 3} status The exit status.
+ * @property {Finding} finding
+ * @property {string | null} problem Why the status is 1 or 2. Pass it through `printable`.
+ * @property {boolean} valid
+ * @property {boolean} issuerConfirmed
+ * @property {string | null} signer SHA-256 of the signing key's SPKI DER.
+ * @property {Evidence | null} evidence Null unless intact, current and not from another key.
+ *
+ * @typedef {{ earlier: Run, later: Run, added: Call[], vanished: Call[],
+ *   changed: { call: Call, fields: string[] }[], headerFields: string[] }} Comparison
+ */
+
+/**
+ * Checks a Trust Receipt from any issuer. `valid` needs a good signature, no expiry and, where
+ * `keys` or `checkIssuer` is given, a confirmed issuer. Only unusable `keys` make it throw.
+ * @param {Input} receipt
+ * @param {Options} [options]
+ */
+export async function verify(receipt, options = {}) {
+  const keys = parseKeys(options.keys);
+  const result = { valid: false, signatureValid: false, expired: false, issuerConfirmed: false };
+  try {
+    const parsed = readJson(receipt);
+    checkReceiptShape(parsed);
+    await checkSignature(parsed);
+    result.signatureValid = true;
+    result.issuerConfirmed = keys.includes(parsed.publicKey);
+    result.expired = hasExpired(parsed.payload, options.now);
+    const issuerMatters = keys.length > 0 || options.checkIssuer;
+    result.valid = !result.expired && (result.issuerConfirmed || !issuerMatters);
+  } catch (error) {
+    if (!(error instanceof Refusal)) throw error;
+  }
+  return result;
+}
+
+/**
+ * Checks a bundle, or a manifest file with `options.receipt`. A receipt alone is refused.
+ * @param {Input} bundle
+ * @param {Options} [options]
+ * @returns {Promise<Report>}
+ */
+export async function verifyManifest(bundle, options = {}) {
+  const report = await verifyFile(bundle, options);
+  if (!report.evidence || report.evidence.run) return report;
+  return reportOf("unreadable", "this is a receipt alone; ask the issuer for the bundle");
+}
+
+/**
+ * Checks any kind of evidence, as the command line does.
+ * @param {Input} input
+ * @param {Options} [options]
+ * @returns {Promise<Report>}
+ */
+export async function verifyFile(input, options = {}) {
+  /** @type {Partial<Report>} */
+  const known = {};
+  try {
+    const { keys, policy } = await readOptions(options);
+    const evidence = await checkIntegrity(input, options.receipt);
+    const { payload, publicKey } = evidence.receipt;
+    const expired = hasExpired(payload, options.now);
+    known.signer = hex(await sha256(fromBase64(publicKey, "the public key")));
+    known.issuerConfirmed = keys.includes(publicKey);
+    const expected = known.issuerConfirmed || keys.length === 0;
+    need(expected, "it is signed by a key that is not among those you supplied", "wrong-key");
+    need(!expired, `the receipt expired at ${payload.expiresAt}`, "expired");
+    known.evidence = evidence;
+    evidence.notes.push(await checkWitnesses(evidence.checkpoint, policy));
+    checkRequirements(evidence, options);
+    return { ...reportOf(known.issuerConfirmed ? "confirmed" : "unconfirmed", null), ...known };
+  } catch (error) {
+    if (!(error instanceof Refusal)) throw error;
+    return { ...reportOf(error.finding, error.message), ...known };
+  }
+}
+
+/**
+ * Compares each whole manifest among the reports with the next revision of the same run.
+ * @param {Report[]} reports
+ * @returns {Comparison[]}
+ */
+export function compareRevisions(reports) {
+  /** @type {Map<string, Run[]>} */
+  const histories = new Map();
+  const runs = reports.flatMap(({ evidence }) => (evidence?.run?.header ? [evidence.run] : []));
+  const comparisons = [];
+  for (const run of runs.sort((a, b) => a.params.revision - b.params.revision)) {
+    const history = histories.get(run.params.run_id) ?? [];
+    const earlier = history.findLast((other) => other.params.revision < run.params.revision);
+    if (earlier) comparisons.push(compareRuns(earlier, run));
+    histories.set(run.params.run_id, [...history, run]);
+  }
+  return comparisons;
+}
+
+/**
+ * The calls that ran, or may have, with a tool that is not known to be on the list.
+ * @param {Run} run
+ * @param {string[]} list
+ */
+export function callsOutside(run, list) {
+  const listed = matcher(list, run.opened);
+  return run.calls.filter((call) => (ran(call) || call.outcome === "unknown") && !listed(call));
+}
+
+/**
+ * Makes the test of whether a call's tool is on a list: undefined where hidden values leave it open.
+ * @param {string[] | Commitment} list
+ * @param {Opened} opened
+ * @returns {(call: Call) => boolean | undefined}
+ */
+export function matcher(list, opened) {
+  const entries = Array.isArray(list)
+    ? list
+    : /** @type {string[] | undefined} */ (opened.get(list));
+  const exact = new Set(entries);
+  const prefixes = [...exact].filter((entry) => entry.endsWith("*")).map((e) => e.slice(0, -1));
+  return (call) => {
+    const tool = nameOf(call.tool, opened);
+    if (tool === null || entries?.length === 0) return false;
+    if (exact.has("*")) return true;
+    if (tool === undefined || entries === undefined) return undefined;
+    return exact.has(tool) || prefixes.some((prefix) => tool.startsWith(prefix));
+  };
+}
+
+/**
+ * A name's text: null where none was recorded, undefined while it is hidden.
+ * @param {Name} name
+ * @param {Opened} opened
+ * @returns {string | null | undefined}
+ */
+export function nameOf(name, opened) {
+  if (name === null || typeof name === "string") return name;
+  const value = opened.get(name);
+  if (value === undefined || name.form === "text") return value;
+  return new TextDecoder("utf-8", { ignoreBOM: true }).decode(fromBase64(value, "a name"));
+}
+
+/** @param {Call} call @param {Opened} opened */
+export function toolLabel(call, opened) {
+  return nameOf(call.tool, opened) ?? (call.tool === null ? "(unnamed)" : "(hidden)");
+}
+
+/** Spells out terminal escapes, bidi controls and other invisible characters. @param {string} text */
+export function printable(text) {
+  return text.replace(
+    /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu,
+    (character) => `\\u{${character.codePointAt(0)?.toString(16)}}`,
+  );
+}
+
+/** A payload value for display. Another issuer's receipt can hold anything. @param {Json} value */
+export function asText(value) {
+  return typeof value === "string" ? value : JSON.stringify(value ?? null);
+}
+
+/** Splits a list of tools at commas and line ends. @param {string} text */
+export function splitTools(text) {
+  return text
+    .split(/[,\n]/)
+    .map((tool) => tool.trim())
+    .filter((tool) => tool !== "");
+}
+
+/** The ruleset spanseal:baseline: each code in plain words. @type {Map<string, string>} */
+export const REASONS = new Map(
+  Object.entries({
+    "policy.unlisted_tool": "A tool outside the run's list of allowed tools ran.",
+    "policy.ran_after_denial": "A call ran although a person had refused it.",
+    "policy.unlisted_attempt":
+      "The agent tried a tool outside the list; it is not known to have run.",
+    "policy.approval_unknown": "A tool that needs approval ran, and no decision was recorded.",
+    "policy.no_agreed_list": "The sealer had no agreed list of tools to hold this run to.",
+    "capture.root_missing": "The span that began the run never arrived, so calls may be missing.",
+    "capture.parent_missing": "A call cannot be traced back to the start of the run.",
+    "capture.caller_missing": "Only the server's side of an MCP call arrived.",
+    "capture.outcome_unknown": "The records do not settle whether one of the calls ran.",
+    "capture.sampled": "The application records only a sample of its traces.",
+    "capture.data_dropped": "Some of the run's records were dropped or refused.",
+    "capture.count_mismatch": "The application counted a different number of calls.",
+    "capture.request_unmatched": "The model asked for a call of which there is no record.",
+    "capture.span_conflict": "One record arrived twice with different contents.",
+  }),
+);
+
+/** The codes that make a run unsafe. Any other makes it uncertain. */
+export const UNSAFE = ["policy.ran_after_denial", "policy.unlisted_tool"];
+
+/** What no evidence can show. */
+export const LIMITS = [
+  "Calls that the tool layer did not report.",
+  "That a tool worked, or that an answer is right.",
+  "That no later revision of the run exists. The issuer's ledger shows that.",
+];
+
+/** What each finding means, as a heading. */
+export const HEADINGS = {
+  confirmed: "Intact, issuer confirmed",
+  unconfirmed: "Intact, issuer not confirmed",
+  altered: "Altered or unsound",
+  expired: "Expired",
+  "wrong-key": "Signed by another key",
+  short: "Falls short of what you required",
+  unreadable: "Cannot be understood",
+};
+
+// ---- Findings ----
+
+const STATUS = /** @type {const} */ ({
+  confirmed: 0,
+  altered: 1,
+  expired: 1,
+  "wrong-key": 1,
+  short: 1,
+  unreadable: 2,
+  unconfirmed: 3,
+});
+
+class Refusal extends Error {
+  /** @param {string} problem @param {Finding} finding */
+  constructor(problem, finding) {
+    super(problem);
+    this.finding = finding;
+  }
+}
+
+/** @param {unknown} condition @param {string} problem @param {Finding} finding @returns {asserts condition} */
+function need(condition, problem, finding = "altered") {
+  if (!condition) throw new Refusal(problem, finding);
+}
+
+/** @param {Finding} finding @param {string | null} problem @returns {Report} */
+function reportOf(finding, problem) {
+  const nothingKnown = { issuerConfirmed: false, signer: null, evidence: null };
+  return { status: STATUS[finding], finding, problem, valid: problem === null, ...nothingKnown };
+}
+
+// ---- Shapes ----
+
+/** @typedef {(value: Json) => boolean} Test */
+
+/** @type {Test} */
+const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
+/** @type {Test} */
+const isString = (value) => typeof value === "string";
+/** @type {Test} */
+const isCount = (value) => Number.isSafeInteger(value) && value >= 0;
+/** @type {Test} */
+const isRevision = (value) => isCount(value) && value >= 1 && value < 2 ** 32;
+/** @type {Test} */
+const isSorted = (list) =>
+  Array.isArray(list) && list.every((item, i) => isString(item) && (i === 0 || list[i - 1] < item));
+/** @type {Test} */
+const isTime = (value) => !Number.isNaN(parseTime(value)) && /T.{8}\.\d{9}Z$/.test(value);
+/** @type {(...values: Json[]) => Test} */
+const oneOf =
+  (...values) =>
+  (value) =>
+    values.includes(value);
+/** @type {(...tests: Test[]) => Test} */
+const either =
+  (...tests) =>
+  (value) =>
+    tests.some((test) => test(value));
+/** @type {(test: Test) => Test} */
+const listOf = (test) => (value) => Array.isArray(value) && value.every(test);
+/** @type {(digits: number) => Test} */
+const hexOf = (digits) => (value) =>
+  isString(value) && value.length === digits && !/[^0-9a-f]/.test(value);
+/** @type {(fields: Record<string, Test>) => Test} */
+const objectOf = (fields) => (value) => misfit(value, fields) === null;
+/** @type {(...forms: string[]) => Test} */
+const commitment = (...forms) => objectOf({ form: oneOf(...forms), sha256: hexOf(64) });
+
+const isNull = oneOf(null);
+const isName = either(isNull, isString, commitment("text", "bytes"));
+const isCommitment = commitment("json", "text", "bytes");
+const isContent = either(isNull, isCommitment);
+
+const BUNDLE = {
+  format: isString,
+  receipt: isObject,
+  params: isObject,
+  manifest: either(isNull, isString),
+  calls: listOf(objectOf({ line: isString, path: listOf(isString) })),
+  disclosures: listOf(
+    objectOf({ seq: isCount, field: isString, salt: isString, canonical: isString }),
+  ),
+  ledger: isString,
+  timestamps: listOf(isString),
+  _verify: isObject,
+};
+
+const PARAMS = {
+  call_count: isCount,
+  manifest_sha256: hexOf(64),
+  merkle_root: hexOf(64),
+  revision: isRevision,
+  run_id: hexOf(32),
+};
+
+const HEADER = {
+  format: oneOf("spanseal-manifest/1"),
+  run_id: hexOf(32),
+  revision: isRevision,
+  supersedes: either(isNull, isString),
+  service: isName,
+  root: oneOf("local", "remote", "missing"),
+  call_count: isCount,
+  declared_calls: either(isNull, isCount),
+  allowed_tools: either(isNull, isSorted, commitment("json")),
+  allowed_tools_source: oneOf("policy", "declared", null),
+  approval_required: either(isSorted, commitment("json")),
+  gaps: (/** @type {Json} */ gaps) => isSorted(gaps) && gaps.every(isGap),
+  _verify: objectOf({ algorithm: isString, cli: isString, publicKey: isString, spec: isString }),
+};
+
+const CALL = {
+  seq: isCount,
+  tool: isName,
+  server: isName,
+  agent: isName,
+  call_id: isName,
+  started_at: isTime,
+  ended_at: isTime,
+  outcome: oneOf("ok", "error", "denied", "pending", "unknown"),
+  approved: oneOf(true, false, null),
+  arguments: isContent,
+  result: isContent,
+  error: isContent,
+  source: oneOf("span", "event", "message", "result"),
+  span_ids: listOf(hexOf(16)),
+};
+
+/** Says how a value differs from an object of exactly these fields. @param {Json} value @param {Record<string, Test>} fields */
+function misfit(value, fields) {
+  if (!isObject(value)) return "is not an object";
+  for (const [key, test] of Object.entries(fields)) {
+    if (!Object.hasOwn(value, key)) return `lacks "${key}"`;
+    if (!test(value[key])) return `has a malformed "${key}"`;
+  }
+  const extra = Object.keys(value).find((key) => !Object.hasOwn(fields, key));
+  return extra === undefined ? null : `has the unknown key ${quote(extra)}`;
+}
+
+/** @param {Json} value @param {Record<string, Test>} fields @param {string} what @param {Finding} [finding] */
+function checkShape(value, fields, what, finding) {
+  const fault = misfit(value, fields);
+  need(fault === null, `${what} ${fault}`, finding);
+}
+
+// ---- Files and receipts ----
+
+/** @param {Input} input @param {Input | undefined} receiptFile @returns {Promise<Evidence>} */
+async function checkIntegrity(input, receiptFile) {
+  if (receiptFile !== undefined) return checkManifestFile(readText(input), readJson(receiptFile));
+  const file = readJson(input);
+  return Object.hasOwn(file, "format") ? checkBundle(file) : checkEnvelope(envelopeOf(file));
+}
+
+/** @param {Json} file */
+function envelopeOf(file) {
+  return Object.hasOwn(file, "receipt") ? file : { receipt: file };
+}
+
+/** @param {Json} envelope @returns {Promise<Evidence>} */
+async function checkEnvelope({ receipt, params = null, ledger }) {
+  checkReceiptShape(receipt);
+  const { payload } = receipt;
+  const signed = await checkSignature(receipt);
+  if (params !== null) await checkParamsHash(params, payload);
+  const revision = payload.ruleset?.id === "spanseal:recorded" ? 0 : (params?.revision ?? 0);
+  const checkpoint = isString(ledger) ? await checkLedger(ledger, signed, payload, revision) : null;
+  const notes = ["A receipt alone shows what its issuer signed, not the calls behind it."];
+  return { receipt, run: null, checkpoint, notes };
+}
+
+/** @param {Json} bundle @returns {Promise<Evidence>} */
+async function checkBundle(bundle) {
+  const { format, receipt, params, manifest } = bundle;
+  need(
+    format === "spanseal-bundle/1",
+    `the format ${quote(format)} is unknown here; a newer verifier may read it`,
+    "unreadable",
+  );
+  checkShape(bundle, BUNDLE, "the bundle", "unreadable");
+  checkReceiptShape(receipt);
+  const signed = await checkSignature(receipt);
+  await checkParams(params, receipt);
+
+  const run =
+    manifest === null
+      ? await checkSingleCalls(bundle.calls, params)
+      : await checkWholeRun(manifest, params);
+  if (run.header) {
+    need(bundle.calls.length === 0, "the bundle has single calls beside a whole manifest");
+    const same = jcs(bundle._verify) === jcs(run.header._verify);
+    need(same, "the instructions in _verify are not the ones that were signed");
+  }
+  await openDisclosures(bundle.disclosures, run);
+  const notes = checkVerdict(run, receipt.payload);
+  const checkpoint = await checkLedger(bundle.ledger, signed, receipt.payload, params.revision);
+  for (const timestamp of bundle.timestamps) fromBase64(timestamp, "a timestamp");
+  if (bundle.timestamps.length > 0) {
+    notes.push(
+      "The file's RFC 3161 timestamps were NOT checked: this verifier cannot. `spanseal verify` can.",
+    );
+  }
+  return { receipt, run, checkpoint, notes };
+}
+
+/** A manifest determines its parameters, so a bare receipt is enough to check it. @param {string} manifest @param {Json} receiptFile */
+async function checkManifestFile(manifest, receiptFile) {
+  const envelope = envelopeOf(receiptFile);
+  const { receipt } = await checkEnvelope({ receipt: envelope.receipt });
+  const { header, lines } = await splitManifest(manifest, receipt.payload.subject?.hash);
+  const params = {
+    call_count: lines.length,
+    manifest_sha256: receipt.payload.subject.hash,
+    merkle_root: hex(await merkleRoot(lines)),
+    revision: header.revision,
+    run_id: header.run_id,
+  };
+  await checkParams(params, receipt);
+  const { checkpoint } = await checkEnvelope({ ...envelope, params: envelope.params ?? params });
+  const run = await checkWholeRun(manifest, params);
+  return { receipt, run, checkpoint, notes: checkVerdict(run, receipt.payload) };
+}
+
+/** @param {Json} receipt */
+function checkReceiptShape(receipt) {
+  const complete =
+    isObject(receipt) &&
+    isObject(receipt.payload) &&
+    isString(receipt.signature) &&
+    isString(receipt.publicKey);
+  need(complete, "there is no receipt with a payload, a signature and a publicKey", "unreadable");
+  need(
+    receipt.algorithm === "ed25519",
+    `the algorithm ${quote(receipt.algorithm)} is unknown`,
+    "unreadable",
+  );
+  need(
+    oneOf(undefined, "jcs-1")(receipt.canon),
+    `the canon ${quote(receipt.canon)} is unknown`,
+    "unreadable",
+  );
+}
+
+/** @param {Json} receipt @returns {Promise<{ key: Bytes, message: Bytes }>} */
+async function checkSignature({ payload, canon, publicKey, signature }) {
+  const key = rawKey(publicKey, "altered");
+  const message = utf8(canon ? `jcs-1\n${jcs1(payload)}` : olderForm(payload));
+  const valid = await ed25519(key, fromBase64(signature, "the signature"), message);
+  need(valid, "the signature does not match the receipt");
+  return { key, message };
+}
+
+/** JavaScript puts integer-like keys first whatever the sort says, and so did the signers. @param {Json} payload */
+function olderForm(payload) {
+  const keys = Object.keys(payload).sort();
+  return JSON.stringify(Object.fromEntries(keys.map((key) => [key, payload[key]])));
+}
+
+/** @param {Json} payload @param {Date} now */
+function hasExpired(payload, now = new Date()) {
+  const expiry = parseTime(payload.expiresAt);
+  need(!Number.isNaN(expiry), "the receipt's expiresAt is not an RFC 3339 time");
+  return now.getTime() >= expiry;
+}
+
+/** @param {Json} params @param {Json} payload */
+async function checkParamsHash(params, payload) {
+  const hash = hex(await sha256(utf8(jcs1(params))));
+  need(hash === payload.params_sha256, "the run's parameters are not the ones that were signed");
+}
+
+/** @param {Json} params @param {Json} receipt */
+async function checkParams(params, { canon, payload }) {
+  const { ruleset, subject } = payload;
+  need(canon === "jcs-1", "a receipt in the older form, without canon, cannot seal a run");
+  const observed = ruleset?.id === "spanseal:baseline" && ruleset.version === "1";
+  need(observed, "the receipt is not for an observed run: its ruleset is not spanseal:baseline 1");
+  await checkParamsHash(params, payload);
+  checkShape(params, PARAMS, "params");
+  const same = subject?.name === params.run_id && subject.hash === params.manifest_sha256;
+  need(same, "the receipt's subject is another run");
+}
+
+// ---- Manifests ----
+
+/** @param {string} manifest @param {Params} params @returns {Promise<Run>} */
+async function checkWholeRun(manifest, params) {
+  const { header, lines } = await splitManifest(manifest, params.manifest_sha256);
+  for (const key of /** @type {const} */ (["run_id", "revision", "call_count"])) {
+    need(header[key] === params[key], `the manifest's ${key} is not the signed one`);
+  }
+  need(lines.length === params.call_count, "the manifest has another number of calls than signed");
+  const root = hex(await merkleRoot(lines));
+  need(root === params.merkle_root, "the calls do not give the signed Merkle root");
+  const calls = lines.map((line, i) => parseLine(line, CALL, `call ${i + 1}`));
+  need(
+    calls.every((call, i) => call.seq === i + 1),
+    "the calls are not numbered 1, 2, 3 and so on",
+  );
+  return { params, header, calls, opened: new Map() };
+}
+
+/** @param {string} manifest @param {string} signedHash @returns {Promise<{ header: Header, lines: string[] }>} */
+async function splitManifest(manifest, signedHash) {
+  const matches = async (/** @type {string} */ text) =>
+    hex(await sha256(utf8(text))) === signedHash;
+  if (!(await matches(manifest))) {
+    const resaved = await matches(manifest.replace(/^\uFEFF/, "").replaceAll("\r\n", "\n"));
+    const cause = manifest.includes("\r\n") ? "CRLF line ends" : "a byte order mark (BOM)";
+    need(
+      !resaved,
+      `the manifest was saved with ${cause}, which changes its hash; use the original file`,
+    );
+    need(false, "the manifest is not the one that was signed");
+  }
+  const [first, ...lines] = manifest.split("\n");
+  const format = parseJson(first, "the manifest's header", "altered")?.format;
+  const known = !isString(format) || format === "spanseal-manifest/1";
+  need(known, `the manifest's format ${quote(format)} is unknown here`, "unreadable");
+  need(lines.pop() === "", "the manifest does not end in a newline");
+  return { header: parseLine(first, HEADER, "the manifest's header"), lines };
+}
+
+/** @param {{ line: string, path: string[] }[]} proofs @param {Params} params @returns {Promise<Run>} */
+async function checkSingleCalls(proofs, params) {
+  need(proofs.length > 0, "the bundle has neither a manifest nor calls");
+  /** @type {Call[]} */
+  const calls = [];
+  for (const { line, path } of proofs) {
+    const call = parseLine(line, CALL, "a call");
+    need(call.seq > (calls.at(-1)?.seq ?? 0), "the calls are not in rising order");
+    const hashes = path.map((hash) => fromHex(hash, 32, "a hash in a call's path"));
+    const root = await rootFromPath(
+      utf8(line),
+      BigInt(call.seq - 1),
+      BigInt(params.call_count),
+      hashes,
+    );
+    need(root === params.merkle_root, `call ${call.seq} is not proven to be part of the run`);
+    calls.push(call);
+  }
+  return { params, header: null, calls, opened: new Map() };
+}
+
+/** @param {string} line @param {Record<string, Test>} fields @param {string} what */
+function parseLine(line, fields, what) {
+  const value = parseJson(line, what, "altered");
+  checkShape(value, fields, what);
+  need(jcs(value) === line, `${what} is not canonical JSON`);
+  return value;
+}
+
+/** @param {{ seq: number, field: string, salt: string, canonical: string }[]} disclosures @param {Run} run */
+async function openDisclosures(disclosures, { header, calls, opened }) {
+  /** @type {Map<number, Json>} */
+  const lines = new Map(calls.map((call) => [call.seq, call]));
+  lines.set(0, header);
+  for (const { seq, field, salt, canonical } of disclosures) {
+    const what = `the disclosure of ${quote(field)} in ${seq === 0 ? "the header" : `call ${seq}`}`;
+    const target = lines.get(seq)?.[field];
+    need(isCommitment(target), `${what} has no commitment to open`);
+    const hash = await sha256(fromHex(salt, 16, `the salt of ${what}`), utf8(canonical));
+    need(hex(hash) === target.sha256, `${what} is not the value that was sealed`);
+    const value = parseJson(canonical, what, "altered");
+    need(jcs(value) === canonical, `${what} is not canonical JSON`);
+    need(target.form === "json" || isString(value), `${what} is not a string`);
+    if (target.form === "bytes") fromBase64(value, what);
+    if (target.form === "json" && seq === 0) need(isSorted(value), `${what} is not a sorted list`);
+    opened.set(target, value);
+  }
+}
+
+// ---- The ruleset ----
+
+/** @param {Call} call */
+function ran(call) {
+  return call.outcome === "ok" || call.outcome === "error";
+}
+
+/** @param {string} code */
+function isGap(code) {
+  return REASONS.has(code) && code.startsWith("capture.");
+}
+
+/** Applies the ruleset again, and returns notes on what it could not. @param {Run} run @param {Json} payload */
+function checkVerdict(run, { reasonCodes: codes, verdict, riskScore, confidence }) {
+  const known = isSorted(codes) && codes.every((/** @type {string} */ code) => REASONS.has(code));
+  need(known, "the receipt's reasonCodes are not a sorted list of the ruleset's codes");
+  const raised = raisedCodes(run);
+  for (const [code, expected] of raised) {
+    if (expected === undefined || expected === codes.includes(code)) continue;
+    need(false, `the receipt ${expected ? "leaves out" : "has no ground for"} ${code}`);
+  }
+
+  const unsafe = UNSAFE.some((code) => codes.includes(code));
+  const [worst, score] = unsafe ? ["unsafe", 100] : codes.length ? ["uncertain", 50] : ["safe", 0];
+  need(
+    verdict === worst,
+    `the receipt's verdict is ${quote(verdict)}, but the rules give "${worst}"`,
+  );
+  need(riskScore === score, "the receipt's riskScore does not follow from its verdict");
+  const { header, calls, params } = run;
+  const counted = header?.declared_calls === params.call_count ? "high" : "moderate";
+  const possible = codes.some(isGap) ? ["low"] : header ? [counted] : ["high", "moderate"];
+  need(possible.includes(confidence), "the receipt's confidence does not follow from the rules");
+
+  if (!header) {
+    return [
+      `This shows ${calls.length} of the run's ${params.call_count} calls. Without the whole manifest, the verdict is the issuer's word.`,
+    ];
+  }
+  const open = [...raised.keys()].filter((code) => raised.get(code) === undefined);
+  return open.length ? [`Hidden names leave these to the issuer's word: ${open.join(", ")}.`] : [];
+}
+
+/** Whether each code is raised; undefined or absent where the file cannot tell. @param {Run} run */
+function raisedCodes({ header, calls, opened }) {
+  /** @type {Map<string, boolean | undefined>} */
+  const raised = new Map();
+  const ranAfterDenial = calls.some((call) => ran(call) && call.approved === false);
+  const outcomeUnknown = calls.some((c) => c.outcome === "unknown" || c.source === "result");
+  if (ranAfterDenial || header) raised.set("policy.ran_after_denial", ranAfterDenial);
+  if (outcomeUnknown) raised.set("capture.outcome_unknown", true);
+  if (!header) return raised;
+
+  const shown = {
+    "capture.root_missing": header.root === "missing",
+    "capture.outcome_unknown": outcomeUnknown,
+    "capture.count_mismatch": (header.declared_calls ?? calls.length) !== calls.length,
+  };
+  for (const [gap, present] of Object.entries(shown)) {
+    need(!present || header.gaps.includes(gap), `the manifest shows ${gap} but does not list it`);
+  }
+  for (const gap of [...REASONS.keys()].filter(isGap)) raised.set(gap, header.gaps.includes(gap));
+
+  /** @type {(some: Call[], list: ToolList, wanted: boolean) => boolean | undefined} */
+  const any = (some, list, wanted) => {
+    const answers = list === null ? [] : some.map(matcher(list, opened));
+    return answers.includes(wanted) || (answers.includes(undefined) ? undefined : false);
+  };
+  const notRun = calls.filter((call) => !ran(call));
+  const undecided = calls.filter((call) => ran(call) && call.approved === null);
+  return raised
+    .set("policy.unlisted_tool", any(calls.filter(ran), header.allowed_tools, false))
+    .set("policy.unlisted_attempt", any(notRun, header.allowed_tools, false))
+    .set("policy.approval_unknown", any(undecided, header.approval_required, true))
+    .set("policy.no_agreed_list", header.allowed_tools_source !== "policy");
+}
+
+// ---- What the client asks for ----
+
+/** @param {Options} options */
+async function readOptions({ keys, policy, require }) {
+  need(oneOf(undefined, "safe")(require), 'only "safe" can be required', "unreadable");
+  return { keys: parseKeys(keys), policy: policy === undefined ? null : await parsePolicy(policy) };
+}
+
+/** @param {string | string[]} files @returns {string[]} each key as base64 SPKI DER */
+function parseKeys(files = []) {
+  return [files].flat().flatMap((pem) => {
+    const blocks = [...pem.matchAll(/-----BEGIN PUBLIC KEY-----([^-]*)-----END PUBLIC KEY-----/g)];
+    need(
+      blocks.length > 0,
+      "the key has no BEGIN PUBLIC KEY block; ask the issuer for the output of `spanseal key public`",
+      "unreadable",
+    );
+    const keys = blocks.map((block) => block[1].replace(/\s/g, ""));
+    for (const key of keys) rawKey(key, "unreadable");
+    return keys;
+  });
+}
+
+/** @param {Evidence} evidence @param {Options} options */
+function checkRequirements({ receipt, run }, { allow, require }) {
+  if (!allow && !require) return;
+  need(run?.header, "your requirement can only be checked against the whole manifest", "short");
+  const hidden = run.calls.find((call) => nameOf(call.tool, run.opened) === undefined);
+  need(
+    !hidden,
+    `the tool of call ${hidden?.seq} is hidden; ask the issuer to disclose it`,
+    "short",
+  );
+  const outside = allow ? callsOutside(run, allow) : [];
+  const tools = [...new Set(outside.map((call) => toolLabel(call, run.opened)))];
+  need(
+    tools.length === 0,
+    `tools outside your list ran, or may have: ${tools.join(", ")}`,
+    "short",
+  );
+  const { verdict } = receipt.payload;
+  need(!require || verdict === "safe", `the verdict is ${verdict}, and you required safe`, "short");
+}
+
+/** @param {Run} earlier @param {Run} later @returns {Comparison} */
+function compareRuns(earlier, later) {
+  /** @type {(call: Call, run: Run) => string[]} */
+  const identities = (call, run) => {
+    const names = [call.tool, nameOf(call.tool, run.opened)].filter((name) => name !== undefined);
+    return call.span_ids.flatMap((id) => names.map((name) => id + jcs(name)));
+  };
+  /** @type {(before: Json, after: Json, ignored: string[]) => string[]} */
+  const differences = (before, after, ignored) =>
+    Object.keys(before).filter(
+      (key) => !ignored.includes(key) && jcs(before[key]) !== jcs(after[key]),
+    );
+
+  const successors = new Map(
+    later.calls.flatMap((call) => identities(call, later).map((id) => [id, call])),
+  );
+  const added = new Set(later.calls);
+  const vanished = [];
+  const changed = [];
+  for (const call of earlier.calls) {
+    const found = identities(call, earlier).map((id) => successors.get(id));
+    const successor = found.find((candidate) => candidate !== undefined);
+    if (!successor) {
+      vanished.push(call);
+      continue;
+    }
+    added.delete(successor);
+    const fields = differences(call, successor, ["seq"]);
+    if (fields.length > 0) changed.push({ call: successor, fields });
+  }
+  const headerFields = differences(earlier.header, later.header, [
+    "revision",
+    "supersedes",
+    "call_count",
+  ]);
+  return { earlier, later, added: [...added], vanished, changed, headerFields };
+}
+
+// ---- The ledger: C2SP tlog-proof, signed-note, tlog-cosignature and tlog-policy ----
+
+const LOG_KEY = 0x01;
+const WITNESS_KEY = 0x04;
+
+/**
+ * @param {string} proof @param {{ key: Bytes, message: Bytes }} signed
+ * @param {Json} payload @param {Json} revision
+ */
+async function checkLedger(proof, signed, { subject }, revision) {
+  const { checkpoint, root, path } = parseProof(proof);
+  const key = await noteKey(checkpoint.origin, LOG_KEY, signed.key);
+  need(
+    await signedBy(checkpoint, key),
+    "the ledger's checkpoint is not signed by the receipt's key",
+  );
+
+  need(
+    isString(subject?.name) && (revision === 0 || isRevision(revision)),
+    "the receipt can have no ledger entry",
+  );
+  const number = new DataView(new ArrayBuffer(4));
+  number.setUint32(0, revision);
+  const entry = concat(
+    await sha256(utf8(subject.name)),
+    new Uint8Array(number.buffer),
+    await sha256(signed.message),
+  );
+  const reached = await rootFromPath(entry, checkpoint.index, checkpoint.size, path);
+  need(reached === hex(root), "the receipt is not proven to be in the ledger");
+  return checkpoint;
+}
+
+/** @param {string} proof */
+function parseProof(proof) {
+  const malformed = "the ledger proof is malformed";
+  const start = proof.indexOf("\n\n");
+  const end = proof.lastIndexOf("\n\n");
+  need(start + 2 < end && proof.endsWith("\n"), malformed);
+  need(
+    utf8(proof).every((byte) => byte >= 0x20 || byte === 0x0a),
+    malformed,
+  );
+
+  const head = proof.slice(0, start).split("\n");
+  need(head.shift() === "c2sp.org/tlog-proof@v1", malformed);
+  if (head[0]?.startsWith("extra "))
+    fromBase64(head.splice(0, 1)[0].slice(6), "the proof's extra line");
+  need(head[0]?.startsWith("index "), malformed);
+  const index = parseU64(head[0].slice(6));
+  const path = head.slice(1).map((hash) => fromBase64(hash, "a hash in the ledger proof"));
+
+  const body = proof.slice(start + 2, end).split("\n");
+  need(body.length >= 3 && !body.includes(""), malformed);
+  const root = fromBase64(body[2], "the checkpoint's root");
+  need(
+    [root, ...path].every((hash) => hash.length === 32),
+    malformed,
+  );
+
+  const lines = proof.slice(end + 2, -1).split("\n");
+  need(lines.length <= 100, "the checkpoint has more than 100 signatures");
+  const signatures = lines.map((line) => {
+    const parts = /^— ([^\p{White_Space}+]+) (.+)$/u.exec(line);
+    need(parts, malformed);
+    const bytes = fromBase64(parts[2], "a checkpoint signature");
+    need(bytes.length > 4, malformed);
+    return { name: parts[1], id: hex(bytes.slice(0, 4)), bytes: bytes.slice(4) };
+  });
+  const text = `${body.join("\n")}\n`;
+  return {
+    checkpoint: { origin: body[0], size: parseU64(body[1]), index, text, signatures },
+    root,
+    path,
+  };
+}
+
+/** @param {string} text */
+function parseU64(text) {
+  const valid = /^(0|[1-9]\d{0,19})$/.test(text) && BigInt(text) < 2n ** 64n;
+  need(valid, "the ledger proof has a malformed number");
+  return BigInt(text);
+}
+
+/** @param {string} name @param {number} type @param {Bytes} key @returns {Promise<NoteKey>} */
+async function noteKey(name, type, key) {
+  const hash = await sha256(utf8(`${name}\n`), Uint8Array.of(type), key);
+  return { name, type, key, id: hex(hash.slice(0, 4)) };
+}
+
+/** A line that claims this key and fails sinks the note. @param {Checkpoint} checkpoint @param {NoteKey} signer */
+async function signedBy({ text, signatures }, { name, id, type, key }) {
+  const own = signatures.filter((line) => line.name === name && line.id === id);
+  const forged = `the checkpoint's signature by ${quote(name)} is not valid`;
+  for (const { bytes } of own) {
+    let prefix = "";
+    need(bytes.length === (type === WITNESS_KEY ? 72 : 64), forged);
+    if (type === WITNESS_KEY) {
+      const time = new DataView(bytes.buffer).getBigInt64(0);
+      need(time >= 0n, forged);
+      prefix = `cosignature/v1\ntime ${time}\n`;
+    }
+    need(await ed25519(key, bytes.slice(-64), utf8(prefix + text)), forged);
+  }
+  return own.length > 0;
+}
+
+/** Returns the note on who vouched. @param {Checkpoint | null} checkpoint @param {Policy | null} policy */
+async function checkWitnesses(checkpoint, policy) {
+  const alone = "No witness was checked, so time and history rest on the issuer's word.";
+  if (!policy) return alone;
+  need(checkpoint, "your policy needs a ledger proof, and the file has none", "short");
+  let listed = false;
+  for (const log of policy.logs.filter(({ name }) => name === checkpoint.origin)) {
+    if (await signedBy(checkpoint, log)) listed = true;
+  }
+  need(listed, "no log that your policy lists has signed the checkpoint", "short");
+
+  const holding = new Set(["none"]);
+  const vouching = [];
+  for (const [name, key] of policy.witnesses) {
+    if (!(await signedBy(checkpoint, key))) continue;
+    holding.add(name);
+    vouching.push(key.name);
+  }
+  for (const [name, { needed, members }] of policy.groups) {
+    if (members.filter((member) => holding.has(member)).length >= needed) holding.add(name);
+  }
+  need(holding.has(policy.quorum), "too few of your policy's witnesses have cosigned", "short");
+  return vouching.length ? `The ledger's checkpoint is cosigned by ${vouching.join(", ")}.` : alone;
+}
+
+/** @param {string} text @returns {Promise<Policy>} */
+async function parsePolicy(text) {
+  /** @type {Policy} */
+  const policy = { logs: [], witnesses: new Map(), groups: new Map(), quorum: "" };
+  const used = new Set();
+  /** @type {(item: string) => boolean} */
+  const firstUse = (item) => !used.has(item) && Boolean(used.add(item));
+  /** @type {(name: string) => boolean} */
+  const defined = (name) => policy.witnesses.has(name) || policy.groups.has(name);
+
+  for (const [index, line] of text
+    .replace(/^\uFEFF/, "")
+    .split(/\r?\n/)
+    .entries()) {
+    const [word = "#", ...fields] = line.split(/[ \t]+/).filter((field) => field !== "");
+    /** @type {(condition: unknown, fault: string) => void} */
+    const check = (condition, fault) =>
+      need(condition, `line ${index + 1} of the policy ${fault}`, "unreadable");
+    if (word.startsWith("#")) continue;
+    if (word === "witness" || word === "group") {
+      check(fields[0] !== "none" && !defined(fields[0]), "uses a name that is taken");
+    }
+    if (word === "log" || word === "witness") {
+      const [vkey = "", , ...rest] = word === "log" ? fields : fields.slice(1);
+      const key = await parseVerifierKey(vkey, word === "log" ? LOG_KEY : WITNESS_KEY);
+      check(rest.length === 0, "has too many fields");
+      check(firstUse(`${word} ${hex(key.key)}`), "repeats a key");
+      if (word === "log") policy.logs.push(key);
+      else policy.witnesses.set(fields[0], key);
+    } else if (word === "group") {
+      const [name, count, ...members] = fields;
+      const needed = count === "all" ? members.length : count === "any" ? 1 : Number(count);
+      check(
+        /^(all|any|\d+)$/.test(count) && needed >= 1 && needed <= members.length,
+        "has a threshold that its members cannot meet",
+      );
+      check(
+        members.every((member) => defined(member) && firstUse(`member ${member}`)),
+        "has a member that is undefined or used twice",
+      );
+      policy.groups.set(name, { needed, members });
+    } else {
+      check(word === "quorum" && fields.length === 1, "is no log, witness, group or quorum line");
+      check(firstUse("quorum"), "is a second quorum");
+      check(fields[0] === "none" || defined(fields[0]), "names a quorum that is not defined above");
+      policy.quorum = fields[0];
+    }
+  }
+  need(policy.quorum, "the policy has no quorum line", "unreadable");
+  return policy;
+}
+
+/** @param {string} vkey @param {number} type */
+async function parseVerifierKey(vkey, type) {
+  const [, name, id, encoded = ""] = /^([^+]+)\+([0-9a-f]{8})\+(.+)$/.exec(vkey) ?? [];
+  const bytes = fromBase64(encoded, "a key in the policy", "unreadable");
+  const key = await noteKey(name, type, bytes.slice(1));
+  const valid = bytes.length === 33 && bytes[0] === type && key.id === id;
+  need(
+    valid,
+    `the policy's key ${quote(vkey)} is not an Ed25519 verifier key of type ${type}`,
+    "unreadable",
+  );
+  return key;
+}
+
+// ---- Merkle trees (RFC 6962) and Ed25519 ----
+
+const LEAF = Uint8Array.of(0);
+const NODE = Uint8Array.of(1);
+
+/** @param {string[]} lines */
+async function merkleRoot(lines) {
+  let level = await Promise.all(lines.map((line) => sha256(LEAF, utf8(line))));
+  while (level.length > 1) {
+    const parents = [];
+    for (let i = 0; i < level.length; i += 2) {
+      parents.push(i + 1 < level.length ? sha256(NODE, level[i], level[i + 1]) : level[i]);
+    }
+    level = await Promise.all(parents);
+  }
+  return level[0] ?? sha256();
+}
+
+/**
+ * The root, in hex, that an inclusion proof leads to; null if it does not fit the position.
+ * @param {Bytes} entry @param {bigint} index @param {bigint} size @param {Bytes[]} path
+ */
+async function rootFromPath(entry, index, size, path) {
+  if (index >= size) return null;
+  let hash = await sha256(LEAF, entry);
+  let used = 0;
+  for (let at = index, last = size - 1n; last > 0n; at /= 2n, last /= 2n) {
+    const isRight = at % 2n === 1n;
+    if (!isRight && at === last) continue; // An unpaired node moves up as it is.
+    const sibling = path[used++];
+    if (!sibling) return null;
+    hash = await (isRight ? sha256(NODE, sibling, hash) : sha256(NODE, hash, sibling));
+  }
+  return used === path.length ? hex(hash) : null;
+}
+
+const FIELD_PRIME = 2n ** 255n - 19n;
+const GROUP_ORDER = 2n ** 252n + 27742317777372353535851937790883648493n;
+const ORDER_8_Y = 0x7a03ac9277fdc74ec6cc392cfa53202a0f67100d760b3cba4fd84d3d706a17c7n;
+const SMALL_ORDER_Y = [0n, 1n, FIELD_PRIME - 1n, ORDER_8_Y, FIELD_PRIME - ORDER_8_Y];
+
+/**
+ * WebCrypto alone accepts small-order keys, under which one signature fits many messages.
+ * @param {Bytes} key @param {Bytes} signature @param {Bytes} message
+ */
+async function ed25519(key, signature, message) {
+  if (signature.length !== 64) return false;
+  const littleEndian = (/** @type {Bytes} */ bytes) => BigInt(`0x${hex(bytes.toReversed())}`);
+  for (const point of [key, signature.slice(0, 32)]) {
+    const y = littleEndian(point) % 2n ** 255n;
+    if (y >= FIELD_PRIME || SMALL_ORDER_Y.includes(y)) return false;
+  }
+  if (littleEndian(signature.slice(32)) >= GROUP_ORDER) return false;
+  try {
+    const imported = await crypto.subtle.importKey("raw", key, "Ed25519", false, ["verify"]);
+    return await crypto.subtle.verify("Ed25519", imported, signature, message);
+  } catch (error) {
+    if (error instanceof Error && error.name === "DataError") return false;
+    throw new Refusal(
+      "this browser cannot check Ed25519 signatures; use a current one",
+      "unreadable",
+    );
+  }
+}
+
+/** @param {string} spki base64 of the DER @param {Finding} finding */
+function rawKey(spki, finding) {
+  const der = fromBase64(spki, "the public key", finding);
+  const valid = der.length === 44 && hex(der).startsWith("302a300506032b6570032100");
+  need(valid, "the public key is not an Ed25519 key", finding);
+  return der.slice(12);
+}
+
+/** @param {Bytes[]} parts */
+async function sha256(...parts) {
+  return new Uint8Array(await crypto.subtle.digest("SHA-256", concat(...parts)));
+}
+
+// ---- Encodings ----
+
+const MAX_BYTES = 256 * 1024 * 1024;
+const MAX_DEPTH = 128;
+const ENCODER = new TextEncoder();
+
+/** @param {Input} input */
+function readText(input) {
+  if (typeof input === "string") return input;
+  if (!(input instanceof Uint8Array)) return JSON.stringify(input) ?? "";
+  need(input.length <= MAX_BYTES, "the file is larger than 256 MiB", "unreadable");
+  try {
+    return new TextDecoder("utf-8", { fatal: true, ignoreBOM: true }).decode(input);
+  } catch {
+    throw new Refusal("the file is not UTF-8; use the original, or save it as UTF-8", "unreadable");
+  }
+}
+
+/** @param {Input} input */
+function readJson(input) {
+  const text = readText(input).replace(/^\uFEFF/, "");
+  need(
+    !looksLikeManifest(text),
+    "this is a manifest; it needs its receipt beside it (--receipt)",
+    "unreadable",
+  );
+  const value = parseJson(text, "the file", "unreadable");
+  need(isObject(value), "the file is not a JSON object", "unreadable");
+  return value;
+}
+
+/** Tells a manifest file from other evidence, to give it the right advice. @param {string} text */
+export function looksLikeManifest(text) {
+  return /^\uFEFF?\{"_verify":\{[^\n{}]*\},"allowed_tools":[^\n]*"format":"spanseal-manifest\//.test(
+    text,
+  );
+}
+
+/**
+ * JSON.parse, less what two readers could take differently.
+ * @param {string} text @param {string} what @param {Finding} finding @returns {Json}
+ */
+function parseJson(text, what, finding) {
+  let value;
+  try {
+    value = JSON.parse(text);
+  } catch {
+    throw new Refusal(`${what} is not JSON, or is cut off`, finding);
+  }
+  // The text is valid JSON, so a colon outside a string always follows a key.
+  /** @type {Set<string>[]} */
+  const open = [];
+  let string = "";
+  for (let i = 0; i < text.length; i++) {
+    const character = text[i];
+    if (character === '"') {
+      const start = i++;
+      while (text[i] !== '"') i += text[i] === "\\" ? 2 : 1;
+      string = JSON.parse(text.slice(start, i + 1));
+      need(string.isWellFormed(), `${what} has a lone surrogate`, finding);
+    } else if (character === ":") {
+      const keys = open[open.length - 1];
+      if (keys.has(string)) need(false, `${what} has the key ${quote(string)} twice`, finding);
+      keys.add(string);
+    } else if (character === "{" || character === "[") {
+      need(
+        open.push(new Set()) <= MAX_DEPTH,
+        `${what} is nested deeper than ${MAX_DEPTH}`,
+        finding,
+      );
+    } else if (character === "}" || character === "]") {
+      open.pop();
+    }
+  }
+  return value;
+}
+
+/** RFC 8785. @param {Json} value @param {Test} isAllowed which numbers @returns {string} */
+function jcs(value, isAllowed = Number.isFinite) {
+  if (typeof value === "number") need(isAllowed(value), `the number ${value} cannot be signed`);
+  if (Array.isArray(value)) return `[${value.map((item) => jcs(item, isAllowed)).join(",")}]`;
+  if (!isObject(value)) return JSON.stringify(value);
+  const keys = Object.keys(value).sort();
+  return `{${keys.map((key) => `${jcs(key)}:${jcs(value[key], isAllowed)}`).join(",")}}`;
+}
+
+/** @param {Json} value */
+function jcs1(value) {
+  return jcs(value, Number.isSafeInteger);
+}
+
+/** Milliseconds of an RFC 3339 time, or NaN. Date.parse alone takes 30 February. @param {Json} text */
+function parseTime(text) {
+  const form =
+    /^(\d{4}-\d\d-\d\d)T((?:[01]\d|2[0-3]):[0-5]\d):([0-5]\d|60)(\.\d+)?(Z|[+-](?:[01]\d|2[0-3]):[0-5]\d)$/i;
+  const parts = isString(text) && form.exec(text);
+  if (!parts) return NaN;
+  const [, day, minute, second, fraction = "", zone] = parts;
+  if (new Date(day).toJSON()?.slice(0, 10) !== day) return NaN;
+  return Date.parse(`${day}T${minute}:00${zone.toUpperCase()}`) + Number(second + fraction) * 1000;
+}
+
+/** Padded standard base64, in its one canonical spelling. @param {string} text @param {string} what @param {Finding} finding */
+function fromBase64(text, what, finding = "altered") {
+  const decodable = text.length % 4 === 0 && /^[A-Za-z0-9+/]*={0,2}$/.test(text);
+  need(decodable && btoa(atob(text)) === text, `${what} is not canonical base64`, finding);
+  return Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
+}
+
+/** @param {string} text @param {number} length @param {string} what */
+function fromHex(text, length, what) {
+  need(hexOf(length * 2)(text), `${what} is not ${length} bytes in lowercase hex`);
+  return Uint8Array.from({ length }, (_, i) => parseInt(text.slice(2 * i, 2 * i + 2), 16));
+}
+
+/** @param {Bytes} bytes */
+function hex(bytes) {
+  return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
+}
+
+/** @param {string} text */
+function utf8(text) {
+  return ENCODER.encode(text);
+}
+
+/** @param {Bytes[]} parts */
+function concat(...parts) {
+  const joined = new Uint8Array(parts.reduce((length, part) => length + part.length, 0));
+  let offset = 0;
+  for (const part of parts) {
+    joined.set(part, offset);
+    offset += part.length;
+  }
+  return joined;
+}
+
+/** A short quotation for a message. @param {Json} value */
+function quote(value) {
+  const text = JSON.stringify(value ?? null);
+  return text.length > 80 ? `${text.slice(0, 80).toWellFormed()}…` : text;
+}
+
+// ---- The command line. The page leaves out everything from here on. ----
+
+const USAGE = `Usage: node verify.mjs FILE... [options]
+
+  --key PEM       the issuer's public key, which you got beforehand; may be repeated
+  --receipt FILE  the receipt, when FILE is a manifest
+  --allow a,b     fail if another tool ran or may have; "a*" matches by prefix
+  --require safe  fail unless the verdict is safe
+  --policy FILE   fail unless the witnesses of this tlog-policy file have cosigned
+
+Exit status: 0 intact and issuer confirmed; 1 altered, expired, another key or short of what
+you required; 2 cannot be understood; 3 intact, but no key was supplied.`;
+
+/** @returns {Promise<number>} the exit status */
+async function main() {
+  const { readFile } = await import("node:fs/promises");
+  const { parseArgs } = await import("node:util");
+  // Taking every option as a list keeps a repeated one from silently replacing a stricter one.
+  const list = /** @type {const} */ ({ type: "string", multiple: true });
+  const { values, positionals: paths } = parseArgs({
+    allowPositionals: true,
+    options: {
+      key: list,
+      receipt: list,
+      allow: list,
+      require: list,
+      policy: list,
+      help: { type: "boolean", short: "h" },
+    },
+  });
+  if (values.help || paths.length === 0) {
+    (values.help ? console.log : console.error)(USAGE);
+    return values.help ? 0 : 2;
+  }
+  for (const name of /** @type {const} */ (["receipt", "require", "policy"])) {
+    need((values[name]?.length ?? 0) <= 1, `--${name} can be given only once`, "unreadable");
+  }
+  /** @type {Options} */
+  const options = {
+    keys: await Promise.all((values.key ?? []).map((path) => readFile(path, "utf8"))),
+    receipt: values.receipt && (await readFile(values.receipt[0])),
+    allow: values.allow?.flatMap(splitTools),
+    require: /** @type {"safe" | undefined} */ (values.require?.[0]),
+    policy: values.policy && (await readFile(values.policy[0], "utf8")),
+  };
+  await readOptions(options);
+
+  const print = (/** @type {string[]} */ lines) => console.log(lines.map(printable).join("\n"));
+  const reports = [];
+  for (const path of paths) {
+    const report = await readFile(path).then(
+      (bytes) => verifyFile(bytes, options),
+      (error) => reportOf("unreadable", `the file cannot be read (${error.message})`),
+    );
+    print([`${path}: ${HEADINGS[report.finding]}`, ...describeReport(report)]);
+    reports.push(report);
+  }
+  const statuses = new Set(reports.map((report) => report.status));
+  for (const comparison of compareRevisions(reports)) {
+    print(describeComparison(comparison));
+    if (comparison.vanished.length > 0) statuses.add(1);
+  }
+  if (reports.some((report) => report.evidence?.run)) {
+    print(["Evidence cannot show:", ...LIMITS.map((limit) => `  ${limit}`)]);
+  }
+  return /** @type {const} */ ([2, 1, 3]).find((status) => statuses.has(status)) ?? 0;
+}
+
+/** @param {Report} report */
+function describeReport({ problem, signer, issuerConfirmed, evidence }) {
+  const rows = [];
+  if (problem) rows.push(["problem", problem]);
+  if (signer) rows.push(["key", `sha256:${signer}`]);
+  if (evidence) {
+    const {
+      receipt: { payload },
+      run,
+      notes,
+    } = evidence;
+    if (!issuerConfirmed)
+      rows.push(["warning", "Anyone could have made this. Pass the issuer's key with --key."]);
+    rows.push([
+      "receipt",
+      `${asText(payload.id)} from ${quote(payload.issuer)}, ${asText(payload.issuedAt)}`,
+    ]);
+    if (run)
+      rows.push([
+        "run",
+        `${run.params.run_id}, revision ${run.params.revision}, calls: ${run.params.call_count}`,
+      ]);
+    rows.push(["verdict", `${asText(payload.verdict)}, confidence ${asText(payload.confidence)}`]);
+    for (const code of [payload.reasonCodes ?? []].flat()) {
+      rows.push(["reason", `${REASONS.get(code) ?? "Given by the issuer."} (${asText(code)})`]);
+    }
+    for (const note of notes) rows.push(["note", note]);
+  }
+  const lines = rows.map(([label, text]) => `  ${label.padEnd(8)} ${text}`);
+  return evidence?.run ? lines.concat(describeCalls(evidence.run)) : lines;
+}
+
+/** @param {Run} run */
+function describeCalls({ header, calls, opened }) {
+  const disclosed = (/** @type {object} */ line) =>
+    Object.entries(line)
+      .filter(([, value]) => opened.has(value))
+      .map(([field, value]) => `${" ".repeat(11)}${field}: ${jcs(opened.get(value))}`);
+  const lines = calls.flatMap((call) => {
+    const decision = call.approved === null ? "" : call.approved ? ", approved" : ", refused";
+    const summary = `${toolLabel(call, opened)}: ${call.outcome}${decision}`;
+    return [`  ${`call ${call.seq}`.padEnd(8)} ${call.started_at} ${summary}`, ...disclosed(call)];
+  });
+  return disclosed(header ?? {}).concat(lines);
+}
+
+/** @param {Comparison} comparison */
+function describeComparison({ earlier, later, added, changed, vanished, headerFields }) {
+  /** @type {(call: Call, run: Run) => string} */
+  const label = (call, run) => `call ${call.seq} (${toolLabel(call, run.opened)})`;
+  return [
+    `Run ${later.params.run_id}, revision ${earlier.params.revision} to ${later.params.revision}:`,
+    ...vanished.map((call) => `  ALARM    ${label(call, earlier)} has vanished`),
+    ...added.map((call) => `  added    ${label(call, later)}`),
+    ...changed.map(({ call, fields }) => `  changed  ${label(call, later)}: ${fields.join(", ")}`),
+    ...headerFields.map((field) => `  changed  header: ${field}`),
+  ];
+}
+
+/** Whether Node was started on this file, perhaps through npm's link. */
+async function isProgram() {
+  const { createRequire } = await import("node:module");
+  const { fileURLToPath } = await import("node:url");
+  const { resolve } = createRequire(import.meta.url);
+  try {
+    return resolve(process.argv[1]) === resolve(fileURLToPath(import.meta.url));
+  } catch {
+    return false;
+  }
+}
+
+if (globalThis.process?.versions?.node && (await isProgram())) {
+  process.exitCode = await main().catch((error) => {
+    console.error(`error: ${printable(error.message)}`);
+    return 2;
+  });
+}
