@@ -1,0 +1,53 @@
+//! The one file that a client receives.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Disclosure, Instructions, Params, Receipt};
+
+/// The `format` of a bundle.
+pub const BUNDLE_FORMAT: &str = "spanseal-bundle/1";
+
+/// A whole run, or single calls of it, with everything needed to verify it offline.
+///
+/// The type parameters let the verifier read a bundle before it believes its parts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Bundle<R = Receipt, P = Params, I = Instructions> {
+    /// Always [`BUNDLE_FORMAT`].
+    pub format: String,
+    /// The signed receipt.
+    pub receipt: R,
+    /// What the receipt signs of the run.
+    pub params: P,
+    /// The manifest's exact text.
+    #[serde(deserialize_with = "Option::deserialize")]
+    pub manifest: Option<String>,
+    /// Without a manifest, single lines of it.
+    pub calls: Vec<ProvenLine>,
+    /// The commitments that are opened.
+    pub disclosures: Vec<Disclosure>,
+    /// The receipt's `tlog-proof`.
+    pub ledger: String,
+    /// Base64 RFC 3161 responses over the proof's checkpoint.
+    pub timestamps: Vec<String>,
+    /// A copy of the manifest's instructions.
+    #[serde(rename = "_verify")]
+    pub verify: I,
+}
+
+/// A call line with its Merkle path.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ProvenLine {
+    /// The line's exact text, without its newline.
+    pub line: String,
+    /// Hashes in hex, from the bottom up.
+    pub path: Vec<String>,
+}
+
+impl Bundle {
+    /// The file's text.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("a bundle has only string keys") + "\n"
+    }
+}

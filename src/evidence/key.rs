@@ -1,0 +1,95 @@
+//! Ed25519 public keys.
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use ed25519_dalek::{Signature, VerifyingKey};
+
+use super::Hash;
+
+/// RFC 8410: all of an Ed25519 SubjectPublicKeyInfo but the key.
+const SPKI_PREFIX: [u8; 12] = *b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
+const PEM_BEGIN: &str = "-----BEGIN PUBLIC KEY-----";
+const PEM_END: &str = "-----END PUBLIC KEY-----";
+
+/// The key of an issuer, a log or a witness.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PublicKey(VerifyingKey);
+
+/// Why a key file cannot be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum KeyError {
+    /// The file holds a private key.
+    #[error("it holds a private key, which should never be shared; `spanseal key public` prints the public one")]
+    Private,
+    /// The file holds no public key.
+    #[error("it has no line `{PEM_BEGIN}` in UTF-8; the issuer makes the file with `spanseal key public`")]
+    Absent,
+    /// A key is cut off, or of another algorithm.
+    #[error("a key in it is damaged or is not an Ed25519 key; ask the issuer for the output of `spanseal key public`")]
+    Invalid,
+}
+
+impl PublicKey {
+    /// Every key in a PEM file, however it was wrapped, indented or commented.
+    pub fn all_from_pem(text: &str) -> Result<Vec<Self>, KeyError> {
+        if text.contains("PRIVATE KEY-----") {
+            return Err(KeyError::Private);
+        }
+        let key = |block: &str| {
+            let (body, _) = block.split_once(PEM_END)?;
+            Self::from_base64(&body.split_whitespace().collect::<String>())
+        };
+        match text.split(PEM_BEGIN).skip(1).map(key).collect::<Option<Vec<_>>>() {
+            None => Err(KeyError::Invalid),
+            Some(keys) if keys.is_empty() => Err(KeyError::Absent),
+            Some(keys) => Ok(keys),
+        }
+    }
+
+    /// Reads base64 SPKI DER, as in a receipt's `publicKey`.
+    pub fn from_base64(text: &str) -> Option<Self> {
+        Self::from_bytes(BASE64_STANDARD.decode(text).ok()?.strip_prefix(&SPKI_PREFIX)?)
+    }
+
+    /// Reads the 32 bytes of RFC 8032, in their one canonical encoding.
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let key = VerifyingKey::try_from(bytes).ok()?;
+        (key.to_edwards().compress().as_bytes() == bytes).then_some(Self(key))
+    }
+
+    /// The 32 bytes of RFC 8032.
+    pub fn as_bytes(&self) -> &[u8; 32] {
+        self.0.as_bytes()
+    }
+
+    /// Base64 SPKI DER.
+    pub fn to_base64(&self) -> String {
+        BASE64_STANDARD.encode(self.spki())
+    }
+
+    /// SPKI PEM.
+    pub fn to_pem(&self) -> String {
+        format!("{PEM_BEGIN}\n{}\n{PEM_END}\n", self.to_base64())
+    }
+
+    /// The first 16 hex digits of the SPKI's hash: a label, which proves nothing.
+    pub fn id(&self) -> String {
+        const_hex::encode(&Hash::of(self.spki()).0[..8])
+    }
+
+    /// Strict Ed25519, which refuses small-order keys and malleable signatures.
+    #[must_use]
+    pub(super) fn has_signed(&self, message: &[u8], signature: &[u8]) -> bool {
+        Signature::from_slice(signature).is_ok_and(|signature| self.0.verify_strict(message, &signature).is_ok())
+    }
+
+    fn spki(&self) -> Vec<u8> {
+        [&SPKI_PREFIX[..], self.as_bytes()].concat()
+    }
+}
+
+impl From<VerifyingKey> for PublicKey {
+    fn from(key: VerifyingKey) -> Self {
+        Self(key)
+    }
+}

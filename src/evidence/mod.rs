@@ -1,0 +1,52 @@
+//! The evidence formats and their verification, with no I/O, clock or randomness.
+//!
+//! ```
+//! use spanseal::evidence::{Issuer, PublicKey, Timestamp, Trust, verify};
+//!
+//! # let pem = include_str!("../../tests/data/evidence/issuer.pem");
+//! # let file = include_bytes!("../../tests/data/evidence/whole-run.json");
+//! let trust = Trust::keys(PublicKey::all_from_pem(pem)?);
+//! let verified = verify(file, &trust, Timestamp::now())?;
+//! assert_eq!(verified.issuer, Issuer::Confirmed);
+//! for call in verified.run.iter().flat_map(|run| &run.calls) {
+//!     println!("{} {:?} {:?}", call.seq, call.tool, call.outcome);
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod bundle;
+pub(crate) mod checkpoint;
+mod commitment;
+mod error;
+mod ids;
+mod key;
+mod legacy;
+pub(crate) mod manifest;
+pub mod merkle;
+mod receipt;
+mod revisions;
+pub(crate) mod ruleset;
+mod run;
+mod time;
+mod tlog_policy;
+mod trust;
+mod verify;
+
+pub use bundle::{BUNDLE_FORMAT, Bundle, ProvenLine};
+pub use checkpoint::{Checkpoint, KeyRole, LedgerEntry, NoteKey, NoteSignature, SignedCheckpoint, TlogProof};
+pub use commitment::{Commitment, Disclosure, Field, Form};
+pub use error::{Altered, Error, Unmet, Unreadable};
+pub use ids::{Hash, InvalidHex, ReceiptId, RunId, Salt, SpanId};
+pub use jiff::Timestamp;
+pub use key::{KeyError, PublicKey};
+pub use manifest::{
+    Call, Header, Instructions, ListSource, MANIFEST_FORMAT, Name, Outcome, Params, Root, Source, ToolList,
+};
+pub use receipt::{Payload, Receipt, Ruleset, Subject};
+pub use revisions::{Changes, compare_revisions};
+pub use ruleset::{Code, Confidence, Verdict};
+pub use run::Run;
+pub use time::Time;
+pub use tlog_policy::{PolicyError, TlogPolicy};
+pub use trust::{Issuer, Ledger, Trust, Witnessed};
+pub use verify::{Verified, is_manifest, verify, verify_manifest};

@@ -1,0 +1,107 @@
+//! What a client believes and requires, and the checks of intact evidence against it.
+
+use serde::Serialize;
+
+use super::{Checkpoint, Error, Outcome, PublicKey, Run, TlogPolicy, TlogProof, ToolList, Unmet, Verdict};
+
+/// What a client brings to a verification. The default trusts no key and requires nothing.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Trust {
+    /// The issuer's keys, obtained beforehand.
+    pub keys: Vec<PublicKey>,
+    /// Refuse a run in which another tool ran, or may have.
+    pub allow: Option<ToolList>,
+    /// Refuse a run whose verdict is not `safe`.
+    pub require_safe: bool,
+    /// Refuse a checkpoint that these witnesses have not cosigned.
+    pub policy: Option<TlogPolicy>,
+}
+
+/// Whether the signer is who the client expects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Issuer {
+    /// The receipt's key is one that the client supplied.
+    Confirmed,
+    /// No key was supplied, so anyone could have made the evidence.
+    Unconfirmed,
+}
+
+/// A receipt's proven place in its issuer's ledger.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Ledger {
+    /// The entry's position.
+    pub index: u64,
+    /// The checkpoint that holds the entry.
+    pub checkpoint: Checkpoint,
+    /// The witnesses in the client's policy that cosigned the checkpoint.
+    pub witnesses: Vec<Witnessed>,
+    /// How many timestamps the file has that were not checked.
+    pub unchecked_timestamps: usize,
+}
+
+/// A cosignature that verified.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Witnessed {
+    /// The name of the witness's key.
+    pub name: String,
+    /// When it cosigned, by its own clock.
+    pub unix_seconds: u64,
+}
+
+impl Trust {
+    /// Trusts these keys and requires nothing else.
+    pub fn keys(keys: Vec<PublicKey>) -> Self {
+        Self { keys, ..Self::default() }
+    }
+
+    pub(super) fn issuer(&self, key: PublicKey) -> Result<Issuer, Unmet> {
+        match self.keys.contains(&key) {
+            true => Ok(Issuer::Confirmed),
+            false if self.keys.is_empty() => Ok(Issuer::Unconfirmed),
+            false => Err(Unmet::OtherKey(key.id())),
+        }
+    }
+
+    /// Checks that those whom the client asks for have vouched for the proof's checkpoint.
+    pub(super) fn ledger(&self, proof: Option<TlogProof>, timestamps: &[String]) -> Result<Option<Ledger>, Error> {
+        let Some(TlogProof { index, note, .. }) = proof else {
+            return match self.policy {
+                Some(_) => Err(Unmet::Policy("the file has no ledger proof; ask for the run's bundle").into()),
+                None => Ok(None),
+            };
+        };
+        let witnesses = self.policy.as_ref().map(|policy| policy.check(&note)).transpose()?;
+        Ok(Some(Ledger {
+            index,
+            checkpoint: note.checkpoint,
+            witnesses: witnesses.unwrap_or_default(),
+            unchecked_timestamps: timestamps.len(),
+        }))
+    }
+
+    pub(super) fn check_requirements(&self, run: Option<(&Run, Verdict)>) -> Result<(), Unmet> {
+        if self.allow.is_none() && !self.require_safe {
+            return Ok(());
+        }
+        let (run, verdict) = run.filter(|(run, _)| run.header.is_some()).ok_or(Unmet::WholeManifest)?;
+        for call in &run.calls {
+            let tool = run.name(&call.tool);
+            if call.tool.is_some() && tool.is_none() {
+                return Err(Unmet::HiddenTool(call.seq));
+            }
+            let may_have_run = call.outcome.ran() || call.outcome == Outcome::Unknown;
+            if may_have_run && self.allow.is_some() && run.is_listed(call, self.allow.as_ref()) != Some(true) {
+                let tool = tool.map_or("an unnamed tool".into(), |tool| format!("{tool:?}"));
+                return Err(Unmet::Unlisted { seq: call.seq, tool });
+            }
+        }
+        if self.require_safe && verdict != Verdict::Safe {
+            return Err(Unmet::Verdict(verdict.name()));
+        }
+        Ok(())
+    }
+}
