@@ -141,14 +141,9 @@ export function compareRevisions(reports) {
   return comparisons;
 }
 
-/**
- * The calls that ran, or may have, with a tool that is not known to be on the list.
- * @param {Run} run
- * @param {string[]} list
- */
-export function callsOutside(run, list) {
-  const listed = matcher(list, run.opened);
-  return run.calls.filter((call) => (ran(call) || call.outcome === "unknown") && !listed(call));
+/** @param {Call} call */
+export function ran(call) {
+  return call.outcome === "ok" || call.outcome === "error";
 }
 
 /**
@@ -418,9 +413,11 @@ async function checkEnvelope({ receipt, params = null, ledger }) {
   const { payload } = receipt;
   const signed = await checkSignature(receipt);
   if (params !== null) await checkParamsHash(params, payload);
-  const revision = payload.ruleset?.id === "spanseal:recorded" ? 0 : (params?.revision ?? 0);
+  const recorded = payload.ruleset?.id === "spanseal:recorded";
+  const revision = recorded ? 0 : (params?.revision ?? 0);
   const checkpoint = isString(ledger) ? await checkLedger(ledger, signed, payload, revision) : null;
   const notes = ["A receipt alone shows what its issuer signed, not the calls behind it."];
+  if (recorded) notes.push("The issuer sealed what a caller told it, and observed nothing itself.");
   return { receipt, run: null, checkpoint, notes };
 }
 
@@ -627,11 +624,6 @@ async function openDisclosures(disclosures, { header, calls, opened }) {
 
 // ---- The ruleset ----
 
-/** @param {Call} call */
-function ran(call) {
-  return call.outcome === "ok" || call.outcome === "error";
-}
-
 /** @param {string} code */
 function isGap(code) {
   return REASONS.has(code) && code.startsWith("capture.");
@@ -735,7 +727,9 @@ function checkRequirements({ receipt, run }, { allow, require }) {
     `the tool of call ${hidden?.seq} is hidden; ask the issuer to disclose it`,
     "short",
   );
-  const outside = allow ? callsOutside(run, allow) : [];
+  const listed = matcher(allow ?? [], run.opened);
+  const mayHaveRun = run.calls.filter((call) => ran(call) || call.outcome === "unknown");
+  const outside = allow ? mayHaveRun.filter((call) => !listed(call)) : [];
   const tools = [...new Set(outside.map((call) => toolLabel(call, run.opened)))];
   need(
     tools.length === 0,

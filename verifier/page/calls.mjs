@@ -1,6 +1,6 @@
 // The table of a run's calls, with the timeline in its last column.
 
-import { matcher, nameOf, toolLabel } from "../verify.mjs";
+import { matcher, nameOf, ran, toolLabel } from "../verify.mjs";
 import { block, button, counted, element, facts } from "./dom.mjs";
 
 /**
@@ -74,7 +74,9 @@ export function callsSection(run, allow) {
   section.addEventListener("print-done", () => show(0));
   show(0);
   if (rows.length > 10)
-    section.append(element("div", "toolbar", filter, search, position, previous, next));
+    section.append(
+      element("div", "toolbar", filter, search, position, element("div", "pager", previous, next)),
+    );
   section.append(holder);
   return section;
 }
@@ -93,11 +95,13 @@ function rowsOf({ header, calls, opened }, allow) {
   const offset = (/** @type {string} */ time) => Number(nanoseconds(time) - zero) / 1e6;
   const onRunList = header?.allowed_tools ? matcher(header.allowed_tools, opened) : null;
   const onOwnList = allow.length > 0 ? matcher(allow, opened) : null;
-  const needsApproval = header ? matcher(header.approval_required, opened) : null;
+  const needsApproval = header?.approval_required
+    ? matcher(header.approval_required, opened)
+    : null;
 
   let busyUntil = "";
   return calls.map((call, i) => {
-    const didRun = call.outcome === "ok" || call.outcome === "error";
+    const didRun = ran(call);
     const nextStart = calls[i + 1]?.started_at ?? call.ended_at;
     const overlaps = call.started_at < busyUntil || nextStart < call.ended_at;
     if (call.ended_at > busyUntil) busyUntil = call.ended_at;

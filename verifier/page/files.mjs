@@ -8,15 +8,21 @@ import { looksLikeManifest, verifyFile } from "../verify.mjs";
  * @typedef {{ names: string[], report: import("../verify.mjs").Report }} Result
  */
 
-/** Tells files apart by their content, so that it does not matter where they are dropped.
- * @param {string} name @param {Uint8Array<ArrayBuffer>} bytes @returns {Added} */
-export function classify(name, bytes) {
+/**
+ * A file counts as a key or policy only if the client offered it as one, or it is named .pem.
+ * Otherwise a key that was slipped in among the evidence could confirm a forgery.
+ * @param {string} name
+ * @param {Uint8Array<ArrayBuffer>} bytes
+ * @param {boolean} offeredAsKey
+ * @returns {Added}
+ */
+export function classify(name, bytes, offeredAsKey) {
   const text = new TextDecoder().decode(bytes);
   const file = { name, bytes, text };
   if (looksLikeManifest(text)) return { ...file, kind: "manifest" };
-  if (/^\s*[{[]/.test(text)) return { ...file, kind: "evidence" };
-  if (text.includes("-----BEGIN ") || name.endsWith(".pem")) return { ...file, kind: "key" };
-  return { ...file, kind: /^[ \t]*(quorum|log|witness)[ \t]/m.test(text) ? "policy" : "evidence" };
+  const trusted = offeredAsKey || name.endsWith(".pem");
+  if (!trusted || /^\s*\{/.test(text)) return { ...file, kind: "evidence" };
+  return { ...file, kind: /^[ \t]*(quorum|log|witness)[ \t]/m.test(text) ? "policy" : "key" };
 }
 
 /**
@@ -60,6 +66,14 @@ export async function checkFiles(files, allow) {
     results.push({ names: bundles.flatMap(({ names }) => names), report });
   }
   return results;
+}
+
+/** The name of the client's file that holds the key of this evidence.
+ * @param {Result} result @param {Added[]} files */
+export function keyFileOf({ report }, files) {
+  const key = report.evidence?.receipt.publicKey;
+  return files.find(({ kind, text }) => kind === "key" && text.replace(/\s/g, "").includes(key))
+    ?.name;
 }
 
 /** The receipt that names this manifest's hash, else one of the same run, to say why it differs.

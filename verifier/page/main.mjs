@@ -2,7 +2,7 @@
 
 import { HEADINGS, compareRevisions, printable, splitTools } from "../verify.mjs";
 import { button, counted, element } from "./dom.mjs";
-import { checkFiles, classify } from "./files.mjs";
+import { checkFiles, classify, keyFileOf } from "./files.mjs";
 import { comparisonArticle, reportArticle } from "./report.mjs";
 
 const WORST_FIRST = [2, 1, 3, 0];
@@ -27,11 +27,15 @@ function addFiles(files) {
   refresh();
 }
 
-/** @param {File[]} files */
-async function readFiles(files) {
+/** @param {File[]} files @param {boolean} offeredAsKey */
+async function readFiles(files, offeredAsKey) {
   // A folder, or a file that has gone, is then reported as unreadable like any empty file.
   const read = async (/** @type {File} */ file) =>
-    classify(file.name, new Uint8Array(await file.arrayBuffer().catch(() => new ArrayBuffer(0))));
+    classify(
+      file.name,
+      new Uint8Array(await file.arrayBuffer().catch(() => new ArrayBuffer(0))),
+      offeredAsKey,
+    );
   addFiles(await Promise.all(files.map(read)));
 }
 
@@ -86,17 +90,19 @@ function showResults(results, allow) {
     report.evidence?.run?.params.revision ?? 0;
   results.sort((a, b) => rank(a) - rank(b) || revision(b) - revision(a));
   const comparisons = compareRevisions(results.map(({ report }) => report));
-  byId("results").replaceChildren(
-    ...comparisons.map(comparisonArticle),
-    ...results.map((result) => reportArticle(result, allow)),
-  );
+  const alarms = comparisons.filter(({ vanished }) => vanished.length > 0);
+  const articles = results.map((result) => {
+    const disputed = alarms.some(({ later }) => later === result.report.evidence?.run);
+    return reportArticle(result, { allow, disputed, keyFile: keyFileOf(result, addedFiles) });
+  });
+  byId("results").replaceChildren(...comparisons.map(comparisonArticle), ...articles);
 
   const headings = results.map(({ report }) => HEADINGS[report.finding]);
   const tally = [...new Set(headings)].map(
     (heading) =>
       `${heading}: ${counted(headings.filter((other) => other === heading).length, "record")}.`,
   );
-  if (comparisons.some(({ vanished }) => vanished.length > 0)) tally.unshift("A call vanished.");
+  if (alarms.length > 0) tally.unshift("A call vanished.");
   byId("summary").textContent = tally.join(" ") || "Add evidence to begin.";
   byId("summary").className = results.length === 1 ? "spoken" : "";
 }
@@ -104,7 +110,7 @@ function showResults(results, allow) {
 for (const id of ["evidence", "key"]) {
   const input = /** @type {HTMLInputElement} */ (byId(id));
   input.addEventListener("change", () => {
-    readFiles([...(input.files ?? [])]);
+    readFiles([...(input.files ?? [])], id === "key");
     input.value = "";
   });
 }
@@ -117,13 +123,13 @@ addEventListener("dragover", (event) => event.preventDefault());
 addEventListener("drop", (event) => {
   if (!event.dataTransfer?.files.length) return;
   event.preventDefault();
-  readFiles([...event.dataTransfer.files]);
+  readFiles([...event.dataTransfer.files], event.target === byId("key"));
 });
 document.addEventListener("paste", (event) => {
   const text = event.clipboardData?.getData("text") ?? "";
   if (!text.includes("-----BEGIN ")) return;
   event.preventDefault();
-  addFiles([classify("pasted key", new TextEncoder().encode(text))]);
+  addFiles([classify("pasted key", new TextEncoder().encode(text), true)]);
 });
 for (const [cause, effect] of [
   ["beforeprint", "print-all"],
@@ -140,8 +146,7 @@ const embedded = JSON.parse(byId("embedded").textContent ?? "null") ?? [];
 byId("from-issuer").hidden = embedded.length === 0;
 addFiles(
   embedded.map((text, i) => ({
-    ...classify(`evidence-${i + 1}.json`, new TextEncoder().encode(text)),
-    kind: "evidence", // A key that came with the evidence would confirm nothing.
+    ...classify(`evidence-${i + 1}.json`, new TextEncoder().encode(text), false),
     embedded: true,
   })),
 );

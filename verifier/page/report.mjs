@@ -7,7 +7,7 @@ import { bullets, counted, element, facts } from "./dom.mjs";
 const NOT_SHOWN = "Nothing in it is shown, because none of it can be relied on.";
 
 const ADVICE = {
-  confirmed: "It was signed with the key that you supplied, and has not changed since.",
+  confirmed: "It has not changed since it was signed.",
   unconfirmed:
     "Anyone could have made this. Add the issuer's key before you rely on anything below.",
   altered: `${NOT_SHOWN} Ask the issuer for the original.`,
@@ -33,21 +33,25 @@ const VERDICTS = new Map([
 /** @type {Record<string, string>} */
 const CONFIDENCE = {
   high: "High: the application's own count of calls matches",
-  moderate: "Moderate: no count of calls to compare with",
+  moderate: "Moderate: no count to compare with",
   low: "Low: the record has gaps",
 };
 
-/** @param {import("./files.mjs").Result} result @param {string[]} allow */
-export function reportArticle({ names, report }, allow) {
+/**
+ * @param {import("./files.mjs").Result} result
+ * @param {{ allow: string[], disputed: boolean, keyFile?: string }} context `disputed` marks a
+ *   revision from which a call has vanished.
+ */
+export function reportArticle({ names, report }, { allow, disputed, keyFile }) {
   const { evidence, issuerConfirmed } = report;
   const article = element(
     "article",
-    issuerConfirmed ? "" : "unconfirmed",
+    report.status === 0 && !disputed ? "" : "doubted",
     element("p", "source", names.join(" + ")),
     element(
       "div",
       "findings",
-      findingCard(report, allow),
+      findingCard(report, allow, keyFile),
       evidence && verdictCard(evidence, issuerConfirmed),
     ),
   );
@@ -115,11 +119,12 @@ function card(tone, topic, title, ...body) {
   return element("section", `card ${tone}`, mark, text);
 }
 
-/** @param {import("../verify.mjs").Report} report @param {string[]} allow */
-function findingCard({ finding, status, problem, signer, issuerConfirmed }, allow) {
+/** @param {import("../verify.mjs").Report} report @param {string[]} allow @param {string} [keyFile] */
+function findingCard({ finding, status, problem, signer, issuerConfirmed }, allow, keyFile) {
   const paragraphs = [
     problem && `${problem[0].toUpperCase()}${problem.slice(1)}.`,
     ADVICE[finding],
+    keyFile && `The signer's key is the one in ${keyFile}.`,
     finding === "short" && !issuerConfirmed && ADVICE.unconfirmed,
     finding === "wrong-key" && `Its key has the SHA-256 ${signer}.`,
     finding === "confirmed" && allow.length > 0 && "No tool outside your list ran.",

@@ -1,5 +1,6 @@
+import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { mkdtempSync, readFileSync, readdirSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
@@ -36,4 +37,23 @@ export const cli = (...args) => run(process.execPath, [join(ROOT, "verifier/veri
 export function spanseal(...args) {
   if (!process.env.SPANSEAL) throw new Error("set SPANSEAL to the path of the spanseal binary");
   return run(process.env.SPANSEAL, args);
+}
+
+let sealed;
+
+/** Seals captures of real agents with the binary, once. The run with most calls comes first. */
+export function realRuns() {
+  if (sealed) return sealed;
+  const [data, out] = [join(scratch, "data"), join(scratch, "sealed")];
+  const captures = ["pydantic-ai", "openai-agents", "js-sdk-edge"].map((name) =>
+    join(ROOT, "../shared/captures", name),
+  );
+  const result = spanseal("seal", ...captures, "--data", data, "--out", out);
+  assert.equal(result.status, 0, result.stderr);
+  const bundles = readdirSync(out)
+    .map((name) => JSON.parse(readFileSync(join(out, name), "utf8")))
+    .sort((a, b) => b.params.call_count - a.params.call_count);
+  const keyPath = saved("real.pem", spanseal("key", "public", "--data", data).stdout);
+  sealed = { data, bundles, keyPath };
+  return sealed;
 }

@@ -1,0 +1,100 @@
+import assert from "node:assert/strict";
+import { mkdirSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "node:test";
+
+import { ISSUER, bundleOf, commit, draft } from "./issuer.mjs";
+import { ROOT, cli, run, saved, scratch, vectorPath } from "./support.mjs";
+
+const vectorKey = ["--key", vectorPath("issuer.pem")];
+const testKey = ["--key", saved("issuer.pem", ISSUER.pem)];
+const [sound, altered, unknown] = ["whole-run.json", "line-edited.json", "unknown-format.json"].map(
+  vectorPath,
+);
+
+test("the worst status wins", () => {
+  assert.equal(cli(sound, ...testKey, ...vectorKey).status, 0);
+  assert.equal(cli(sound).status, 3);
+  assert.equal(cli(sound, altered).status, 1);
+  assert.equal(cli(unknown, altered, sound, ...vectorKey).status, 2);
+});
+
+test("a call that cannot be understood is status 2", () => {
+  const calls = [
+    [],
+    ["absent.json"],
+    [sound, "--keys"],
+    [sound, "--key", sound],
+    [sound, "--require", "fine"],
+    [sound, "--policy", sound],
+  ];
+  for (const args of calls) assert.equal(cli(...args).status, 2, args.join(" "));
+});
+
+test("options reach the verifier", () => {
+  const { manifest, receipt } = bundleOf();
+  const args = [
+    saved("run.jsonl", manifest),
+    "--receipt",
+    saved("receipt.json", receipt),
+    ...testKey,
+  ];
+  assert.equal(cli(...args, "--allow", "a, lookup_order", "--require", "safe").status, 0);
+  assert.equal(cli(...args, "--allow", "").status, 1);
+  assert.equal(cli(vectorPath("unsafe-run.json"), "--require", "safe").status, 1);
+});
+
+test("nothing from altered evidence is printed", () => {
+  assert.match(cli(sound, ...vectorKey).stdout, /lookup_customer/);
+  assert.doesNotMatch(cli(altered, ...vectorKey).stdout, /lookup_customer|verdict/);
+});
+
+test("a vanished call is an alarm", () => {
+  const header = { revision: 2, supersedes: draft().payload.id };
+  const first = saved("first.json", bundleOf({ calls: [{}, {}] }));
+  const grown = cli(
+    first,
+    saved("grown.json", bundleOf({ calls: [{}, {}, {}], header })),
+    ...testKey,
+  );
+  assert.equal(grown.status, 0);
+  assert.match(grown.stdout, /added +call 3/);
+  const shrunk = cli(first, saved("shrunk.json", bundleOf({ header })), ...testKey);
+  assert.equal(shrunk.status, 1);
+  assert.match(shrunk.stdout, /ALARM +call 2/);
+});
+
+test("escapes and bidi controls do not reach the terminal", () => {
+  const nasty = "\u001b[2J\u009b\u202e\r";
+  const [tool, result] = [commit(`lookup_${nasty}`, "text"), commit(nasty, "text")];
+  const bundle = bundleOf({
+    calls: [{ tool: tool.sealed, result: result.sealed }],
+    payload: { issuer: nasty },
+    disclosures: [tool.open(1, "tool"), result.open(1, "result")],
+  });
+  const { stdout } = cli(saved(`${nasty}.json`, bundle), saved("bad.json", { format: nasty }));
+  assert.match(stdout, /lookup_\\u\{1b\}\[2J/);
+  assert.doesNotMatch(stdout.replaceAll("\n", ""), /[\p{Cc}\p{Cf}]/u);
+});
+
+test("the packed module works when installed elsewhere", () => {
+  const cwd = join(scratch, "client");
+  mkdirSync(cwd);
+  saved("client/package.json", {});
+  const tarball = run("npm", ["pack", join(ROOT, "verifier")], { cwd }).stdout.trim();
+  const install = run("npm", ["install", "--offline", "--no-audit", `./${tarball}`], { cwd });
+  assert.equal(install.status, 0, install.stderr);
+
+  const command = join(cwd, "node_modules/.bin/spanseal-verify");
+  assert.equal(run(command, [sound, ...vectorKey]).status, 0);
+  assert.equal(run(command, [altered, ...vectorKey]).status, 1);
+  const program = `
+    import { verify, verifyManifest } from "spanseal-verifier";
+    const bundle = ${JSON.stringify(bundleOf())};
+    console.log((await verify(bundle.receipt)).valid, (await verifyManifest(bundle)).status);`;
+  const env = { ...process.env, FORCE_COLOR: "0" };
+  assert.equal(
+    run(process.execPath, [saved("client/use.mjs", program)], { env }).stdout,
+    "true 3\n",
+  );
+});

@@ -1,0 +1,150 @@
+// The two verifiers share no code, so where they agree on damaged evidence both have read the
+// format the same way. SEED and MUTATIONS choose other cases; KEEP names a folder for those that differ.
+
+import assert from "node:assert/strict";
+import { copyFileSync, readFileSync } from "node:fs";
+import { basename, join } from "node:path";
+import { test } from "node:test";
+
+import { splitTools, verifyFile } from "../verify.mjs";
+import { ISSUER, bundleOf, draft } from "./issuer.mjs";
+import { POLICY, mutations } from "./mutations.mjs";
+import {
+  EXPECTED,
+  cli,
+  realRuns,
+  saved,
+  scratch,
+  spanseal,
+  vector,
+  vectorPath,
+} from "./support.mjs";
+
+const SEED = process.env.SEED ?? "1";
+const MUTATIONS = Number(process.env.MUTATIONS ?? 5000);
+
+const { bundles, data, keyPath } = realRuns();
+const keys = [readFileSync(keyPath, "utf8"), vector("issuer.pem"), ISSUER.pem].join("");
+const keyArgs = ["--key", saved("keys.pem", keys)];
+
+function disclosure({ params }) {
+  const out = join(scratch, "disclosure.json");
+  const result = spanseal("disclose", params.run_id, "1", "--data", data, "--out", out);
+  assert.equal(result.status, 0, result.stderr);
+  return JSON.parse(readFileSync(out, "utf8"));
+}
+
+/** Asserts that both give each file the same status, and returns how often each status came up. */
+async function compare(paths, args, options) {
+  const tally = [0, 0, 0, 0];
+  const differences = [];
+  for (let start = 0; start < paths.length; start += 500) {
+    const batch = paths.slice(start, start + 500);
+    const { stdout, stderr } = spanseal("verify", "--json", ...batch, ...args);
+    const lines = stdout
+      .split("\n")
+      .filter(Boolean)
+      .map((line) => JSON.parse(line));
+    for (const path of batch) {
+      const theirs = lines.find((line) => line.path === path);
+      assert.ok(theirs, `the binary said nothing about ${path}: ${stderr}`);
+      const ours = await verifyFile(readFileSync(path), options);
+      tally[ours.status]++;
+      if (ours.status === theirs.status) continue;
+      differences.push(
+        `${basename(path)}: script ${ours.status} (${ours.problem}), binary ${theirs.status} (${theirs.problem})`,
+      );
+      if (process.env.KEEP) copyFileSync(path, join(process.env.KEEP, basename(path)));
+    }
+  }
+  assert.ok(differences.length === 0, `${differences.length} differ:\n${differences.join("\n")}`);
+  return tally;
+}
+
+const sound = EXPECTED.filter(({ status }) => status === 0).map(({ name }) =>
+  JSON.parse(vector(name)),
+);
+const files = [...bundles, disclosure(bundles[0]), ...sound];
+const wholeRuns = files.filter((file) => file.manifest && file.params.call_count > 0);
+const { unsigned, signed, pick } = mutations(SEED);
+const kinds = [...Object.entries(unsigned), ...Object.entries(signed)];
+const mutants = Array.from({ length: MUTATIONS }, (_, n) => {
+  const [kind, mutate] = kinds[n % kinds.length];
+  return saved(
+    `${kind.replace(/\W+/g, "-")}-${n}.json`,
+    mutate(pick(kind in signed ? wholeRuns : files)),
+  );
+});
+const mutantsOf = (kind) => mutants.filter((path) => basename(path).startsWith(kind));
+
+test("both give the vectors their status, and accept real runs", async () => {
+  await compare(
+    EXPECTED.map(({ name }) => vectorPath(name)),
+    keyArgs,
+    { keys },
+  );
+  const paths = files.map((file, n) => saved(`sound-${n}.json`, file));
+  assert.deepEqual(await compare(paths, keyArgs, { keys }), [files.length, 0, 0, 0]);
+});
+
+test(`both agree on ${MUTATIONS} mutations`, async (t) => {
+  const tally = await compare(mutants, keyArgs, { keys });
+  t.diagnostic(`files by status: ${tally}`);
+  // Agreement would be cheap if every mutant failed the first check.
+  assert.ok(
+    tally.slice(0, 3).every((count) => count > MUTATIONS / 20),
+    `${tally}`,
+  );
+});
+
+test("with no key to fall back on, both refuse small-order keys", async () => {
+  const [weak, older] = [mutantsOf("use-a-small-order-key"), mutantsOf("sign-in-the-older-form")];
+  assert.deepEqual(await compare(weak, [], {}), [0, weak.length, 0, 0]);
+  assert.ok((await compare(older, [], {}))[3] > older.length / 2);
+});
+
+test("both agree on the client's requirements", async () => {
+  const allow = "a*,b";
+  const tallies = [
+    await compare(mutantsOf("judge"), [...keyArgs, "--allow", allow], {
+      keys,
+      allow: splitTools(allow),
+    }),
+    await compare(
+      [...mutantsOf("judge"), vectorPath("whole-run.json")],
+      [...keyArgs, "--require", "safe"],
+      { keys, require: "safe" },
+    ),
+    await compare(mutantsOf("cosign"), [...keyArgs, "--policy", saved("policy", POLICY)], {
+      keys,
+      policy: POLICY,
+    }),
+  ];
+  for (const [passed, failed] of tallies) assert.ok(passed > 0 && failed > 0);
+});
+
+test("both command lines agree on revisions and on manifest files", () => {
+  const header = { revision: 2, supersedes: draft().payload.id };
+  const first = bundleOf({ calls: [{}, {}] });
+  const second = (name, calls) => [
+    saved(name, bundleOf({ calls, header })),
+    saved("first.json", first),
+  ];
+  const receipt = ["--receipt", saved("receipt.json", first.receipt)];
+  const cases = [
+    [0, ...second("grown.json", [{}, { outcome: "error" }, {}])],
+    [1, ...second("shrunk.json", [{}])],
+    [1, ...second("renamed.json", [{}, { tool: "lookup_other" }])],
+    [0, saved("run.jsonl", first.manifest), ...receipt],
+    [1, saved("crlf.jsonl", first.manifest.replaceAll("\n", "\r\n")), ...receipt],
+    [1, saved("bom.jsonl", `\uFEFF${first.manifest}`), ...receipt],
+    [2, saved("alone.jsonl", first.manifest)],
+  ];
+  for (const [status, ...args] of cases) {
+    const statuses = [
+      cli(...args, ...keyArgs).status,
+      spanseal("verify", ...args, ...keyArgs).status,
+    ];
+    assert.deepEqual(statuses, [status, status], basename(args[0]));
+  }
+});
