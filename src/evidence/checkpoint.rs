@@ -128,7 +128,11 @@ impl SignedCheckpoint {
             root: base64_hash(lines.next()?)?,
         };
         let signatures = NoteSignature::parse_lines(signatures)?;
-        (!text.split('\n').any(str::is_empty)).then(|| Self { checkpoint, signatures, text: format!("{text}\n") })
+        (!text.split('\n').any(str::is_empty)).then(|| Self {
+            checkpoint,
+            signatures,
+            text: format!("{text}\n"),
+        })
     }
 
     /// Whether the log with this key signed, under the checkpoint's origin.
@@ -144,7 +148,8 @@ impl SignedCheckpoint {
         let check = |line: &[u8]| {
             let (time, signature) = line.split_first_chunk()?;
             let time = u64::from_be_bytes(*time);
-            (time < 1 << 63 && witness.key.has_signed(&self.cosigned_message(time), signature)).then_some(time)
+            (time < 1 << 63 && witness.key.has_signed(&self.cosigned_message(time), signature))
+                .then_some(time)
         };
         let times: Option<Vec<_>> = self.lines_of(witness).map(check).collect();
         Ok(times.ok_or(Altered::Ledger("a witness's cosignature is not valid"))?.into_iter().min())
@@ -153,7 +158,8 @@ impl SignedCheckpoint {
     /// The line with which the witness `name` vouches for this checkpoint at `time`, in Unix seconds.
     pub fn cosign(&self, name: &str, key: &SigningKey, time: u64) -> NoteSignature {
         let signature = key.sign(&self.cosigned_message(time)).to_bytes();
-        NoteKey::new(name, KeyRole::Witness, key.verifying_key().into()).line(&[&time.to_be_bytes()[..], &signature].concat())
+        NoteKey::new(name, KeyRole::Witness, key.verifying_key().into())
+            .line(&[&time.to_be_bytes()[..], &signature].concat())
     }
 
     fn cosigned_message(&self, time: u64) -> Vec<u8> {
@@ -228,7 +234,13 @@ impl NoteKey {
 
 impl fmt::Display for NoteKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}+{}+{}", self.name, const_hex::encode(self.id()), BASE64_STANDARD.encode(self.typed_key()))
+        write!(
+            f,
+            "{}+{}+{}",
+            self.name,
+            const_hex::encode(self.id()),
+            BASE64_STANDARD.encode(self.typed_key())
+        )
     }
 }
 

@@ -29,7 +29,7 @@ pub enum Form {
 }
 
 /// A value in clear, or the commitment that hides it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Field<T> {
     /// The value itself.
@@ -76,8 +76,7 @@ impl Disclosure {
         let Ok(Salt(salt)) = self.salt.parse() else {
             return false;
         };
-        self.fits(commitment.form)
-            && Hash::of_parts(&[&salt, self.canonical.as_bytes()]) == commitment.sha256
+        self.fits(commitment.form) && Hash::of_parts(&[&salt, self.canonical.as_bytes()]) == commitment.sha256
     }
 
     fn fits(&self, form: Form) -> bool {

@@ -49,7 +49,9 @@ pub enum Altered {
     Params,
     #[error("the manifest is not the one that was sealed")]
     Manifest,
-    #[error("the manifest's line ends were changed to CRLF, as Windows editors and git do; use an unconverted copy")]
+    #[error(
+        "the manifest's line ends were changed to CRLF, as Windows editors and git do; use an unconverted copy"
+    )]
     LineEnds,
     #[error("the manifest was saved with a byte order mark, which the sealed one lacks; use the original")]
     ByteOrderMark,

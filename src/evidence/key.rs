@@ -19,13 +19,17 @@ pub struct PublicKey(VerifyingKey);
 #[non_exhaustive]
 pub enum KeyError {
     /// The file holds a private key.
-    #[error("it holds a private key, which should never be shared; `spanseal key public` prints the public one")]
+    #[error(
+        "it holds a private key, which should never be shared; `spanseal key public` prints the public one"
+    )]
     Private,
     /// The file holds no public key.
     #[error("it has no line `{PEM_BEGIN}` in UTF-8; the issuer makes the file with `spanseal key public`")]
     Absent,
     /// A key is cut off, or of another algorithm.
-    #[error("a key in it is damaged or is not an Ed25519 key; ask the issuer for the output of `spanseal key public`")]
+    #[error(
+        "a key in it is damaged or is not an Ed25519 key; ask the issuer for the output of `spanseal key public`"
+    )]
     Invalid,
 }
 
@@ -35,11 +39,8 @@ impl PublicKey {
         if text.contains("PRIVATE KEY-----") {
             return Err(KeyError::Private);
         }
-        let key = |block: &str| {
-            let (body, _) = block.split_once(PEM_END)?;
-            Self::from_base64(&body.split_whitespace().collect::<String>())
-        };
-        match text.split(PEM_BEGIN).skip(1).map(key).collect::<Option<Vec<_>>>() {
+        match pem_bodies(text, "PUBLIC KEY").map(|body| Self::from_base64(&body?)).collect::<Option<Vec<_>>>()
+        {
             None => Err(KeyError::Invalid),
             Some(keys) if keys.is_empty() => Err(KeyError::Absent),
             Some(keys) => Ok(keys),
@@ -80,7 +81,8 @@ impl PublicKey {
     /// Strict Ed25519, which refuses small-order keys and malleable signatures.
     #[must_use]
     pub(super) fn has_signed(&self, message: &[u8], signature: &[u8]) -> bool {
-        Signature::from_slice(signature).is_ok_and(|signature| self.0.verify_strict(message, &signature).is_ok())
+        Signature::from_slice(signature)
+            .is_ok_and(|signature| self.0.verify_strict(message, &signature).is_ok())
     }
 
     fn spki(&self) -> Vec<u8> {
@@ -92,4 +94,11 @@ impl From<VerifyingKey> for PublicKey {
     fn from(key: VerifyingKey) -> Self {
         Self(key)
     }
+}
+
+/// The base64 of each PEM block with this label, or `None` for one that is cut off.
+pub(crate) fn pem_bodies(text: &str, label: &str) -> impl Iterator<Item = Option<String>> {
+    let (begin, end) = (format!("-----BEGIN {label}-----"), format!("-----END {label}-----"));
+    let body = |block: &str| Some(block.split_once(&end)?.0.split_whitespace().collect());
+    text.split(&begin).skip(1).map(body).collect::<Vec<_>>().into_iter()
 }

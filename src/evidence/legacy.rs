@@ -56,8 +56,7 @@ fn stringify(value: &[u8], sorted: bool, out: &mut Vec<u8>) -> Result<(), jcs::E
         }
         _ => return jcs::canonicalise(&String::from_utf8_lossy(value), out).map(drop),
     };
-    out.pop_if(|last| *last == b',');
-    out.push(closer);
+    jcs::close(out, closer);
     Ok(())
 }
 

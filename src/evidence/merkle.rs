@@ -143,7 +143,9 @@ mod tests {
             let proof = case["proof"].as_array().into_iter().flatten().map(hash);
             let proof: Vec<_> = proof.collect::<Option<_>>()?;
             Some(match case["leafIdx"].as_u64() {
-                Some(index) => is_included(hash(&case["leafHash"])?, index, &proof, head("treeSize", "root")?),
+                Some(index) => {
+                    is_included(hash(&case["leafHash"])?, index, &proof, head("treeSize", "root")?)
+                }
                 None => is_consistent(head("size1", "root1")?, head("size2", "root2")?, &proof),
             })
         }

@@ -19,7 +19,7 @@ pub(crate) mod checkpoint;
 mod commitment;
 mod error;
 mod ids;
-mod key;
+pub(crate) mod key;
 mod legacy;
 pub(crate) mod manifest;
 pub mod merkle;

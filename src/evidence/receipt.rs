@@ -174,7 +174,8 @@ impl<'a> Unchecked<'a> {
             Some(canon) => [&canon, "\n", text].concat().into_bytes(),
             None => legacy_input().ok_or(Altered::Receipt("only a bare receipt may lack `canon`"))?,
         };
-        let key = PublicKey::from_base64(&self.public_key).ok_or(Altered::Receipt("its key is not an Ed25519 key"))?;
+        let key = PublicKey::from_base64(&self.public_key)
+            .ok_or(Altered::Receipt("its key is not an Ed25519 key"))?;
         if !BASE64_STANDARD.decode(self.signature).is_ok_and(|signature| key.has_signed(&input, &signature)) {
             return Err(Altered::Signature);
         }
@@ -190,7 +191,9 @@ impl<'a> Unchecked<'a> {
 impl Signed {
     /// The payload, if it has the keys of one of ours.
     pub(super) fn ours(&self) -> Option<Payload> {
-        Payload::deserialize(&self.payload).ok().filter(|payload| payload.version == 1 && payload.subject.kind == "content")
+        Payload::deserialize(&self.payload)
+            .ok()
+            .filter(|payload| payload.version == 1 && payload.subject.kind == "content")
     }
 
     pub(super) fn ledger_entry(&self, revision: u32) -> Option<LedgerEntry> {

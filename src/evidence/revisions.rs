@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Call, Run, SpanId};
+use super::{Call, Name, Run, Source, SpanId};
 
 /// The differences between two whole manifests of one run.
 #[derive(Debug, Default)]
@@ -18,11 +18,9 @@ pub struct Changes<'a> {
 
 /// Pairs the calls of two revisions by their spans and tool.
 pub fn compare_revisions<'a>(earlier: &'a Run, later: &'a Run) -> Changes<'a> {
-    // One span can carry the decisions of several calls, and a decision in a log record may have no span.
-    let spans = |call: &'a Call| call.span_ids.iter().copied().chain(call.span_ids.is_empty().then(SpanId::default));
-    let mut by_span: HashMap<SpanId, Vec<usize>> = HashMap::new();
+    let mut by_clue: HashMap<Clue, Vec<usize>> = HashMap::new();
     for (index, call) in later.calls.iter().enumerate() {
-        spans(call).for_each(|span| by_span.entry(span).or_default().push(index));
+        clues(call, true).for_each(|clue| by_clue.entry(clue).or_default().push(index));
     }
 
     let mut changes = Changes::default();
@@ -32,8 +30,8 @@ pub fn compare_revisions<'a>(earlier: &'a Run, later: &'a Run) -> Changes<'a> {
             (Some(before), Some(after)) => before == after,
             _ => before.tool == after.tool,
         };
-        let found = spans(before)
-            .flat_map(|span| by_span.get(&span).into_iter().flatten().copied())
+        let found = clues(before, matches!(before.source, Source::Event | Source::Message))
+            .flat_map(|clue| by_clue.get(&clue).into_iter().flatten().copied())
             .filter(|&index| same_tool(&later.calls[index]))
             .min_by_key(|&index| (later.calls[index].call_id != before.call_id, known[index]));
         let Some(index) = found else {
@@ -48,4 +46,16 @@ pub fn compare_revisions<'a>(earlier: &'a Run, later: &'a Run) -> Changes<'a> {
     }
     changes.added = later.calls.iter().zip(known).filter(|(_, known)| !known).map(|(call, _)| call).collect();
     changes
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Clue<'a> {
+    Span(SpanId),
+    CallId(&'a Name),
+}
+
+/// A call known only from a decision changes its spans when its tool span arrives, but keeps its id.
+fn clues(call: &Call, with_id: bool) -> impl Iterator<Item = Clue<'_>> {
+    let with_id = with_id && (call.call_id.is_some() || call.span_ids.is_empty());
+    call.span_ids.iter().copied().map(Clue::Span).chain(with_id.then_some(Clue::CallId(&call.call_id)))
 }

@@ -9,8 +9,8 @@ use serde_json::Value;
 use super::manifest::{lines, read_canonical};
 use super::ruleset::{Standing, evident_gaps, judge};
 use super::{
-    Altered, Call, Code, Commitment, Confidence, Disclosure, Error, Field, Form, Hash, Header, MANIFEST_FORMAT, Name,
-    Params, Payload, ProvenLine, ToolList, Unreadable, Verdict, merkle,
+    Altered, Call, Code, Commitment, Confidence, Disclosure, Error, Field, Form, Hash, Header,
+    MANIFEST_FORMAT, Name, Params, Payload, ProvenLine, ToolList, Unreadable, Verdict, merkle,
 };
 
 /// The part of a run that a verified file shows.
@@ -96,7 +96,11 @@ impl Run {
     pub(super) fn of_lines(lines: &[ProvenLine], params: Params) -> Result<Self, Altered> {
         let proven = |ProvenLine { line, path }: &ProvenLine| {
             let call = read_call(line).ok_or(Altered::Calls)?;
-            let path: Vec<Hash> = path.iter().map(|hash| hash.parse()).collect::<Result<_, _>>().map_err(|_| Altered::Path(call.seq))?;
+            let path: Vec<Hash> = path
+                .iter()
+                .map(|hash| hash.parse())
+                .collect::<Result<_, _>>()
+                .map_err(|_| Altered::Path(call.seq))?;
             let head = (params.call_count, params.merkle_root);
             match call.seq > 0 && merkle::is_included(merkle::leaf(line), call.seq - 1, &path, head) {
                 true => Ok(call),
@@ -115,7 +119,9 @@ impl Run {
             let Disclosure { seq, field, canonical, .. } = disclosure;
             let commitment = match self.calls.binary_search_by_key(seq, |call| call.seq) {
                 Ok(found) => self.calls[found].commitment(field),
-                Err(_) => self.header.as_ref().filter(|_| *seq == 0).and_then(|header| header.commitment(field)),
+                Err(_) => {
+                    self.header.as_ref().filter(|_| *seq == 0).and_then(|header| header.commitment(field))
+                }
             };
             let is_list = *seq == 0 && field != "service";
             let commitment = commitment
@@ -137,7 +143,8 @@ impl Run {
             && payload.risk_score == payload.verdict.risk_score()
             && (payload.confidence == Confidence::Low) == codes.iter().any(|code| code.is_gap());
         if let Some(header) = &self.header {
-            let (allowed, required) = (self.list(&header.allowed_tools), self.list(&header.approval_required));
+            let (allowed, required) =
+                (self.list(&header.allowed_tools), self.list(&header.approval_required));
             let standing = |call| Standing {
                 allowed: self.is_listed(call, allowed.as_deref()),
                 needs_approval: self.is_listed(call, required.as_deref()),
@@ -168,7 +175,8 @@ fn why_not(text: &str, signed: Hash) -> Altered {
 }
 
 fn read_header(line: &str) -> Result<Header, Error> {
-    let Some(header) = read_canonical::<Header>(line).filter(|header| header.format == MANIFEST_FORMAT) else {
+    let Some(header) = read_canonical::<Header>(line).filter(|header| header.format == MANIFEST_FORMAT)
+    else {
         let value: Value = serde_json::from_str(line).unwrap_or_default();
         return Err(match &value["format"] {
             found @ Value::String(format) if format != MANIFEST_FORMAT => {
@@ -188,7 +196,10 @@ fn read_header(line: &str) -> Result<Header, Error> {
         "its gaps are not sorted capture codes"
     } else if header.declared_calls.is_some_and(|count| !(0..1 << 53).contains(&count)) {
         "its declared number of calls is out of range"
-    } else if !is_name(&header.service) || !is_list(&header.allowed_tools) || !is_list(&header.approval_required) {
+    } else if !is_name(&header.service)
+        || !is_list(&header.allowed_tools)
+        || !is_list(&header.approval_required)
+    {
         "a hidden value has the wrong form"
     } else {
         return Ok(header);
@@ -197,7 +208,8 @@ fn read_header(line: &str) -> Result<Header, Error> {
 }
 
 fn read_call(line: &str) -> Option<Call> {
-    read_canonical(line).filter(|call: &Call| [&call.tool, &call.server, &call.agent, &call.call_id].into_iter().all(is_name))
+    read_canonical(line)
+        .filter(|call: &Call| [&call.tool, &call.server, &call.agent, &call.call_id].into_iter().all(is_name))
 }
 
 fn is_name(name: &Name) -> bool {

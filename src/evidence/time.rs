@@ -43,10 +43,8 @@ impl<'de> Deserialize<'de> for Time {
 
 /// Reads an RFC 3339 time, and none of the other spellings of ISO 8601.
 pub(super) fn parse_rfc3339(text: &str) -> Option<Timestamp> {
-    let shape: String = text
-        .chars()
-        .map(|c| if c.is_ascii_digit() { '0' } else { c.to_ascii_uppercase() })
-        .collect();
+    let shape: String =
+        text.chars().map(|c| if c.is_ascii_digit() { '0' } else { c.to_ascii_uppercase() }).collect();
     let rest = shape.strip_prefix("0000-00-00T00:00:00")?;
     let zone = rest.strip_prefix(".0").map_or(rest, |rest| rest.trim_start_matches('0'));
     if !matches!(zone, "Z" | "+00:00" | "-00:00") {

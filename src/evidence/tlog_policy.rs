@@ -50,10 +50,13 @@ impl TlogPolicy {
             holds.push(match voter {
                 Voter::Witness(key) => {
                     let time = note.cosigned_at(key)?;
-                    witnessed.extend(time.map(|unix_seconds| Witnessed { name: key.name.clone(), unix_seconds }));
+                    witnessed
+                        .extend(time.map(|unix_seconds| Witnessed { name: key.name.clone(), unix_seconds }));
                     time.is_some()
                 }
-                Voter::Group { needed, members } => members.iter().filter(|&&member| holds[member]).count() >= *needed,
+                Voter::Group { needed, members } => {
+                    members.iter().filter(|&&member| holds[member]).count() >= *needed
+                }
             });
         }
         if self.quorum.is_some_and(|quorum| !holds[quorum]) {
@@ -88,15 +91,21 @@ impl<'a> Parser<'a> {
             [] => {}
             [first, ..] if first.starts_with('#') => {}
             ["log", vkey] | ["log", vkey, _] => {
-                let log = NoteKey::parse(vkey, KeyRole::Log).ok_or("this is not a log's Ed25519 verifier key")?;
+                let log =
+                    NoteKey::parse(vkey, KeyRole::Log).ok_or("this is not a log's Ed25519 verifier key")?;
                 if self.logs.iter().any(|other| other.key == log.key) {
                     return Err("two logs share this key");
                 }
                 self.logs.push(log);
             }
             ["witness", name, vkey] | ["witness", name, vkey, _] => {
-                let witness = NoteKey::parse(vkey, KeyRole::Witness).ok_or("this is not a witness's Ed25519 verifier key")?;
-                if self.voters.iter().any(|voter| matches!(voter, Voter::Witness(other) if other.key == witness.key)) {
+                let witness = NoteKey::parse(vkey, KeyRole::Witness)
+                    .ok_or("this is not a witness's Ed25519 verifier key")?;
+                if self
+                    .voters
+                    .iter()
+                    .any(|voter| matches!(voter, Voter::Witness(other) if other.key == witness.key))
+                {
                     return Err("two witnesses share this key");
                 }
                 self.define(name, Voter::Witness(witness))?;
@@ -119,7 +128,11 @@ impl<'a> Parser<'a> {
                 let (voter, _) = self.names.get(name).ok_or("the quorum is not defined above")?;
                 self.quorum = Some(Some(*voter));
             }
-            _ => return Err("expected `log KEY`, `witness NAME KEY`, `group NAME N MEMBER...` or `quorum NAME`"),
+            _ => {
+                return Err(
+                    "expected `log KEY`, `witness NAME KEY`, `group NAME N MEMBER...` or `quorum NAME`",
+                );
+            }
         }
         Ok(())
     }

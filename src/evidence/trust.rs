@@ -67,10 +67,16 @@ impl Trust {
     }
 
     /// Checks that those whom the client asks for have vouched for the proof's checkpoint.
-    pub(super) fn ledger(&self, proof: Option<TlogProof>, timestamps: &[String]) -> Result<Option<Ledger>, Error> {
+    pub(super) fn ledger(
+        &self,
+        proof: Option<TlogProof>,
+        timestamps: &[String],
+    ) -> Result<Option<Ledger>, Error> {
         let Some(TlogProof { index, note, .. }) = proof else {
             return match self.policy {
-                Some(_) => Err(Unmet::Policy("the file has no ledger proof; ask for the run's bundle").into()),
+                Some(_) => {
+                    Err(Unmet::Policy("the file has no ledger proof; ask for the run's bundle").into())
+                }
                 None => Ok(None),
             };
         };
@@ -94,7 +100,8 @@ impl Trust {
                 return Err(Unmet::HiddenTool(call.seq));
             }
             let may_have_run = call.outcome.ran() || call.outcome == Outcome::Unknown;
-            if may_have_run && self.allow.is_some() && run.is_listed(call, self.allow.as_ref()) != Some(true) {
+            if may_have_run && self.allow.is_some() && run.is_listed(call, self.allow.as_ref()) != Some(true)
+            {
                 let tool = tool.map_or("an unnamed tool".into(), |tool| format!("{tool:?}"));
                 return Err(Unmet::Unlisted { seq: call.seq, tool });
             }

@@ -9,8 +9,8 @@ use serde_json::{Map, Value};
 use super::manifest::read_canonical;
 use super::receipt::{Signed, Unchecked};
 use super::{
-    Altered, BUNDLE_FORMAT, Bundle, Error, Hash, Issuer, Ledger, Params, PublicKey, Ruleset, Run, TlogProof, Trust,
-    Unmet, Unreadable, Verdict, legacy,
+    Altered, BUNDLE_FORMAT, Bundle, Error, Hash, Issuer, Ledger, Params, PublicKey, Ruleset, Run, TlogProof,
+    Trust, Unmet, Unreadable, Verdict, legacy,
 };
 use crate::json::{jcs, without_bom};
 
@@ -41,7 +41,12 @@ pub fn verify(file: &[u8], trust: &Trust, now: Timestamp) -> Result<Verified, Er
 /// Verifies a manifest file against its receipt: bare, in an API envelope or in a bundle.
 ///
 /// The receipt may also be a notary's, which recorded the run's parameters or its manifest's hash.
-pub fn verify_manifest(manifest: &[u8], receipt: &[u8], trust: &Trust, now: Timestamp) -> Result<Verified, Error> {
+pub fn verify_manifest(
+    manifest: &[u8],
+    receipt: &[u8],
+    trust: &Trust,
+    now: Timestamp,
+) -> Result<Verified, Error> {
     let text = utf8(manifest)?;
     let mut intact = Intact::read(receipt)?;
     let payload = intact.receipt.ours().ok_or(Altered::Ruleset)?;
@@ -96,9 +101,12 @@ impl Intact {
         let members: Members = serde_json::from_str(canonical).map_err(Unreadable::from)?;
         match (members.get("format"), members.get("receipt")) {
             (Some(format), _) if format.get().trim_matches('"') != BUNDLE_FORMAT => {
-                Err(Unreadable::Unknown { what: "format", found: format.get().chars().take(80).collect() }.into())
+                Err(Unreadable::Unknown { what: "format", found: format.get().chars().take(80).collect() }
+                    .into())
             }
-            (Some(_), _) => Self::of_bundle(serde_json::from_str(canonical).map_err(Unreadable::from)?, &members),
+            (Some(_), _) => {
+                Self::of_bundle(serde_json::from_str(canonical).map_err(Unreadable::from)?, &members)
+            }
             (None, Some(receipt)) => {
                 let legacy = || legacy::signing_input(original, &["receipt", "payload"]);
                 Self::of_envelope(Unchecked::read(receipt.get())?.check(legacy)?, &members)
@@ -111,13 +119,22 @@ impl Intact {
     }
 
     fn of_receipt(receipt: Signed) -> Self {
-        Self { receipt, run: None, verdict: Verdict::Uncertain, manifest_sha256: None, proof: None, timestamps: Vec::new() }
+        Self {
+            receipt,
+            run: None,
+            verdict: Verdict::Uncertain,
+            manifest_sha256: None,
+            proof: None,
+            timestamps: Vec::new(),
+        }
     }
 
     fn of_envelope(receipt: Signed, members: &Members) -> Result<Self, Error> {
         let mut intact = Self::of_receipt(receipt);
         let mut revision = 0;
-        if let Some(params) = members.get("params").map(|params| params.get()).filter(|params| *params != "null") {
+        if let Some(params) =
+            members.get("params").map(|params| params.get()).filter(|params| *params != "null")
+        {
             let signed = intact.receipt.payload.get("params_sha256").and_then(Value::as_str);
             if signed != Some(&Hash::of(params).to_string()) {
                 return Err(Altered::Params.into());
@@ -128,7 +145,9 @@ impl Intact {
                 revision = serde_json::from_value(params["revision"].clone()).map_err(|_| Altered::Params)?;
             }
         }
-        if let Some(Ok(ledger)) = members.get("ledger").map(|ledger| serde_json::from_str::<String>(ledger.get())) {
+        if let Some(Ok(ledger)) =
+            members.get("ledger").map(|ledger| serde_json::from_str::<String>(ledger.get()))
+        {
             intact.proof = Some(check_proof(&ledger, &intact.receipt, revision)?);
         }
         Ok(intact)
@@ -148,7 +167,11 @@ impl Intact {
         if run.params != params {
             return Err(Altered::Params.into());
         }
-        if run.header.as_ref().is_some_and(|header| read_canonical(bundle.verify.get()).as_ref() != Some(&header.verify)) {
+        if run
+            .header
+            .as_ref()
+            .is_some_and(|header| read_canonical(bundle.verify.get()).as_ref() != Some(&header.verify))
+        {
             return Err(Altered::Instructions.into());
         }
         run.open(bundle.disclosures)?;
@@ -174,7 +197,10 @@ impl Intact {
 }
 
 /// serde also reads a struct from an array, and any count from a u64; the format allows neither.
-fn check_shape(bundle: &Bundle<&RawValue, &RawValue, &RawValue>, members: &Members) -> Result<(), Unreadable> {
+fn check_shape(
+    bundle: &Bundle<&RawValue, &RawValue, &RawValue>,
+    members: &Members,
+) -> Result<(), Unreadable> {
     let mut objects = vec![bundle.params, bundle.verify];
     for list in ["calls", "disclosures"].into_iter().filter_map(|key| members.get(key)) {
         objects.extend(serde_json::from_str::<Vec<&RawValue>>(list.get())?);
@@ -190,7 +216,8 @@ fn check_shape(bundle: &Bundle<&RawValue, &RawValue, &RawValue>, members: &Membe
 
 /// Checks that `receipt` is that of this run, as its issuer observed it.
 fn check_observed(run: &mut Run, receipt: &Signed) -> Result<Verdict, Altered> {
-    let payload = receipt.ours().filter(|payload| payload.ruleset == Ruleset::baseline()).ok_or(Altered::Ruleset)?;
+    let payload =
+        receipt.ours().filter(|payload| payload.ruleset == Ruleset::baseline()).ok_or(Altered::Ruleset)?;
     if payload.params_sha256 != run.params.hash()
         || payload.subject.hash != run.params.manifest_sha256
         || payload.subject.name != run.params.run_id.to_string()

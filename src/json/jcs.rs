@@ -27,12 +27,7 @@ pub(crate) enum Error {
 pub(crate) fn canonicalise(text: &str, out: &mut Vec<u8>) -> Result<Numbers, Error> {
     let mut reader = Reader::new(text.as_bytes());
     out.reserve(text.len());
-    let mut writer = Writer {
-        out,
-        members: Vec::new(),
-        scratch: Vec::new(),
-        numbers: Numbers::Exact,
-    };
+    let mut writer = Writer { out, members: Vec::new(), scratch: Vec::new(), numbers: Numbers::Exact };
     writer.value(&mut reader, 0)?;
     reader.end()?;
     Ok(writer.numbers)
@@ -67,6 +62,13 @@ pub(crate) fn write_escaped(mut text: &[u8], out: &mut Vec<u8>) {
             }
         }
     }
+}
+
+/// Ends an array or object in which every element was followed by a comma.
+#[inline]
+pub(crate) fn close(out: &mut Vec<u8>, bracket: u8) {
+    out.pop_if(|last| *last == b',');
+    out.push(bracket);
 }
 
 /// Orders UTF-8 texts by their UTF-16 code units.
@@ -136,7 +138,7 @@ impl<'a> Writer<'a, '_> {
             self.out.push(b',');
             Ok::<_, Error>(())
         })?;
-        self.close(b']');
+        close(self.out, b']');
         Ok(())
     }
 
@@ -150,10 +152,7 @@ impl<'a> Writer<'a, '_> {
             self.out.push(b':');
             self.value(reader, depth)?;
             self.out.push(b',');
-            self.members.push(Member {
-                key: key.bytes(),
-                written: start..self.out.len(),
-            });
+            self.members.push(Member { key: key.bytes(), written: start..self.out.len() });
             Ok::<_, Error>(())
         })?;
 
@@ -172,14 +171,8 @@ impl<'a> Writer<'a, '_> {
             }
         }
         self.members.truncate(first);
-        self.close(b'}');
+        close(self.out, b'}');
         Ok(())
-    }
-
-    /// Every element is followed by a comma; the last one gives way to the bracket.
-    fn close(&mut self, bracket: u8) {
-        self.out.pop_if(|last| *last == b',');
-        self.out.push(bracket);
     }
 }
 
@@ -233,8 +226,21 @@ mod tests {
     fn generate(rng: &mut fastrand::Rng, depth: u32) -> String {
         let string = |rng: &mut fastrand::Rng| {
             let pieces = [
-                "a", "b", " !#", "é", "\u{fb33}", "🙂", "\\n", "\\\"", "\\\\", "\\/", "\\u0001",
-                "\\u00e9", "\\ud83d\\ude42", "\u{7f}", "eight by",
+                "a",
+                "b",
+                " !#",
+                "é",
+                "\u{fb33}",
+                "🙂",
+                "\\n",
+                "\\\"",
+                "\\\\",
+                "\\/",
+                "\\u0001",
+                "\\u00e9",
+                "\\ud83d\\ude42",
+                "\u{7f}",
+                "eight by",
             ];
             (0..rng.usize(..5)).map(|_| rng.choice(pieces).unwrap()).collect::<String>()
         };

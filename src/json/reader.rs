@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+#[derive(Clone)]
 pub(crate) struct Reader<'a> {
     text: &'a [u8],
     at: usize,
@@ -100,9 +101,7 @@ impl<'a> Reader<'a> {
             self.at += plain_prefix(&self.text[self.at..]);
             let (length, kind) = match self.text[self.at..] {
                 [b'"', ..] => break,
-                [b'\\', b'"' | b'\\' | b'b' | b'f' | b'n' | b'r' | b't', ..] => {
-                    (2, Escapes::Canonical)
-                }
+                [b'\\', b'"' | b'\\' | b'b' | b'f' | b'n' | b'r' | b't', ..] => (2, Escapes::Canonical),
                 [b'\\', b'/', ..] => (2, Escapes::Other),
                 [b'\\', ..] if code_unit(&self.text[self.at..]).is_some() => (6, Escapes::Other),
                 _ => return Err(self.expected("the end of the string")),
@@ -329,7 +328,5 @@ pub(super) fn plain_prefix(text: &[u8]) -> usize {
 /// The value of the `\uXXXX` with which `text` starts.
 fn code_unit(text: &[u8]) -> Option<u16> {
     let digits = text.strip_prefix(b"\\u")?.get(..4)?;
-    digits.iter().try_fold(0, |unit: u16, &digit| {
-        Some(unit << 4 | char::from(digit).to_digit(16)? as u16)
-    })
+    digits.iter().try_fold(0, |unit: u16, &digit| Some(unit << 4 | char::from(digit).to_digit(16)? as u16))
 }
