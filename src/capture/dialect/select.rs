@@ -1,0 +1,268 @@
+//! The little language in which a dialect points at a value and tests it.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use memchr::memmem::Finder;
+use serde::Deserialize;
+
+use crate::capture::keys::{Keys, UNKNOWN};
+use crate::json::{Kind, Reader, Syntax};
+use crate::otlp::item::{Attribute, Item, KeyId};
+use crate::otlp::schema::key_value_list;
+use crate::otlp::value::Value;
+
+/// `key`, `event > key`, `$name`, `$scope`, `$failed` or `$result`, then perhaps `#path/in/json`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "String")]
+pub(crate) struct Selector {
+    place: Place,
+    key: String,
+    id: KeyId,
+    path: Vec<String>,
+    /// Finds the path's last key, so that most values need no parsing.
+    hint: Option<Box<Finder<'static>>>,
+}
+
+#[derive(Clone, Debug)]
+enum Place {
+    Attribute,
+    Event(Pattern),
+    Name,
+    Scope,
+    Failed,
+    Result,
+}
+
+/// Holds if each selected value matches one of its patterns, or is absent where there are none.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "BTreeMap<String, Option<Patterns>>")]
+pub(crate) struct Condition(Vec<(Selector, Vec<Pattern>)>);
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a text, a list of texts or null")]
+enum Patterns {
+    One(String),
+    Any(Vec<String>),
+}
+
+/// A text with `*` at neither, either or both of its ends.
+#[derive(Clone, Debug)]
+enum Pattern {
+    Equal(String),
+    Prefix(String),
+    Suffix(String),
+    Within(String),
+}
+
+/// What selectors look at: a span, or one of its events.
+#[derive(Clone, Copy)]
+pub(crate) struct View<'i, 'a> {
+    pub(crate) item: &'i Item<'a>,
+    pub(crate) attributes: &'i [Attribute<'a>],
+    pub(crate) scope: &'a [u8],
+    pub(crate) result: Value<'a>,
+    pub(crate) failed: bool,
+}
+
+impl<'i, 'a> View<'i, 'a> {
+    #[inline]
+    pub(crate) fn meets_any(&self, conditions: &[Condition]) -> bool {
+        conditions.iter().any(|condition| self.meets(condition))
+    }
+
+    #[inline]
+    pub(crate) fn meets(&self, condition: &Condition) -> bool {
+        condition.0.iter().all(|(selector, patterns)| match self.text(selector) {
+            Some(text) => patterns.iter().any(|pattern| pattern.matches(&text)),
+            None => patterns.is_empty(),
+        })
+    }
+
+    /// A scalar as text. A container counts as present but empty.
+    #[inline]
+    pub(crate) fn text(&self, selector: &Selector) -> Option<Cow<'a, [u8]>> {
+        let value = match selector.place {
+            Place::Attribute | Place::Event(_) => self.attribute(selector)?.value,
+            Place::Name => Value::Text(self.item.name),
+            Place::Scope => Value::Text(self.scope),
+            Place::Failed => Value::Bool(self.failed),
+            Place::Result => self.result,
+        };
+        match (value, &selector.hint) {
+            (Value::Text(text), None) => Some(text.into()),
+            (Value::Text(text), Some(hint)) if hint.find(text).is_none() => None,
+            _ => inside(value, &selector.path),
+        }
+    }
+
+    /// Of a key that occurs twice, the last counts: an SDK appends when an attribute is set again.
+    #[inline]
+    pub(crate) fn attribute(&self, selector: &Selector) -> Option<&'i Attribute<'a>> {
+        match selector.place {
+            Place::Attribute => find(self.attributes, selector.id),
+            _ => self.attributes(selector).next_back(),
+        }
+    }
+
+    /// The selected attribute of the span, or of each matching event.
+    pub(crate) fn attributes(
+        &self,
+        selector: &Selector,
+    ) -> impl DoubleEndedIterator<Item = &'i Attribute<'a>> {
+        let (own, events) = match &selector.place {
+            Place::Attribute => (find(self.attributes, selector.id), &[][..]),
+            _ => (None, &self.item.events[..]),
+        };
+        let item = self.item;
+        let in_events = events
+            .iter()
+            .filter(|event| matches!(&selector.place, Place::Event(name) if name.matches(event.name)))
+            .filter_map(move |event| find(item.attributes_of(event), selector.id));
+        own.into_iter().chain(in_events)
+    }
+}
+
+impl Selector {
+    pub(super) fn is_whole_value(&self) -> bool {
+        self.path.is_empty() && self.has_key()
+    }
+
+    pub(super) fn bind(&mut self, keys: &mut Keys) -> KeyId {
+        if self.has_key() {
+            self.id = keys.intern(&self.key);
+        }
+        self.id
+    }
+
+    fn has_key(&self) -> bool {
+        matches!(self.place, Place::Attribute | Place::Event(_))
+    }
+}
+
+impl From<String> for Selector {
+    fn from(text: String) -> Self {
+        let (place, path) = text.split_once('#').unwrap_or((&text, ""));
+        let (place, key) = match place.split_once(" > ") {
+            Some((event, key)) => (Place::Event(event.into()), key),
+            None => match place {
+                "$name" => (Place::Name, ""),
+                "$scope" => (Place::Scope, ""),
+                "$failed" => (Place::Failed, ""),
+                "$result" => (Place::Result, ""),
+                key => (Place::Attribute, key),
+            },
+        };
+        let path: Vec<String> = path.split_terminator('/').map(String::from).collect();
+        let hint = path.last().map(|last| Box::new(Finder::new(&format!("\"{last}\"")).into_owned()));
+        Self { place, key: key.to_owned(), id: UNKNOWN, path, hint }
+    }
+}
+
+impl Condition {
+    pub(super) fn selectors(&mut self) -> impl Iterator<Item = &mut Selector> {
+        self.0.iter_mut().map(|(selector, _)| selector)
+    }
+
+    /// A key without which the condition cannot hold.
+    pub(super) fn needed_key(&self) -> Option<KeyId> {
+        let needed = self.0.iter().find(|(selector, patterns)| selector.has_key() && !patterns.is_empty());
+        needed.map(|(selector, _)| selector.id)
+    }
+
+    pub(super) fn is_keyless(&self) -> bool {
+        self.needed_key().is_none()
+    }
+}
+
+impl From<BTreeMap<String, Option<Patterns>>> for Condition {
+    fn from(tests: BTreeMap<String, Option<Patterns>>) -> Self {
+        let compile = |(selector, patterns): (String, _)| {
+            let patterns = match patterns {
+                None => Vec::new(),
+                Some(Patterns::One(pattern)) => vec![pattern],
+                Some(Patterns::Any(patterns)) => patterns,
+            };
+            (selector.into(), patterns.iter().map(|pattern| pattern.as_str().into()).collect())
+        };
+        let mut tests: Vec<(Selector, _)> = tests.into_iter().map(compile).collect();
+        // Tests that parse JSON go last.
+        tests.sort_by_key(|(selector, _)| selector.path.len());
+        Self(tests)
+    }
+}
+
+impl Pattern {
+    #[inline]
+    fn matches(&self, text: &[u8]) -> bool {
+        match self {
+            // Python writes True.
+            Self::Equal(whole) => text.eq_ignore_ascii_case(whole.as_bytes()),
+            Self::Prefix(prefix) => text.starts_with(prefix.as_bytes()),
+            Self::Suffix(suffix) => text.ends_with(suffix.as_bytes()),
+            Self::Within(part) => memchr::memmem::find(text, part.as_bytes()).is_some(),
+        }
+    }
+}
+
+impl From<&str> for Pattern {
+    fn from(text: &str) -> Self {
+        match text.strip_prefix('*') {
+            Some(rest) => {
+                rest.strip_suffix('*').map_or(Self::Suffix(rest.into()), |part| Self::Within(part.into()))
+            }
+            None => {
+                text.strip_suffix('*').map_or(Self::Equal(text.into()), |prefix| Self::Prefix(prefix.into()))
+            }
+        }
+    }
+}
+
+#[inline]
+fn find<'i, 'a>(attributes: &'i [Attribute<'a>], id: KeyId) -> Option<&'i Attribute<'a>> {
+    attributes
+        .iter()
+        .rfind(|attribute| attribute.id == id)
+        .filter(|attribute| !matches!(attribute.value, Value::Empty))
+}
+
+fn inside<'a>(value: Value<'a>, path: &[String]) -> Option<Cow<'a, [u8]>> {
+    match (value, path) {
+        (Value::Text(text), []) => Some(text.into()),
+        (Value::Bool(flag), []) => Some(if flag { &b"true"[..] } else { b"false" }.into()),
+        (Value::Int(int), []) => Some(int.to_string().into_bytes().into()),
+        (Value::Double(double), []) => Some(double.to_string().into_bytes().into()),
+        (Value::Bytes(_) | Value::Array(_) | Value::Map(_), []) => Some(Cow::default()),
+        (Value::Map(map), [key, rest @ ..]) => {
+            let mut pairs = Value::pairs(map, key_value_list::VALUES).flatten();
+            inside(pairs.find(|(found, _)| *found == key.as_bytes())?.1, rest)
+        }
+        (Value::Text(text), _) => {
+            // What stands before a cut still counts.
+            let mut found = None;
+            let _ = inside_json(&mut Reader::new(text), path, &mut found);
+            found
+        }
+        _ => None,
+    }
+}
+
+fn inside_json<'a>(
+    reader: &mut Reader<'a>,
+    path: &[String],
+    found: &mut Option<Cow<'a, [u8]>>,
+) -> Result<(), Syntax> {
+    match (reader.peek()?, path) {
+        (Kind::Object, [key, rest @ ..]) => {
+            return reader.object(|reader, member| match member.raw == key.as_bytes() {
+                true => inside_json(reader, rest, found),
+                false => reader.skip().map(drop),
+            });
+        }
+        (Kind::String, []) => *found = Some(reader.string()?.bytes()),
+        (Kind::Bool | Kind::Number, []) => *found = Some(reader.skip()?.into()),
+        (Kind::Array | Kind::Object, []) => *found = Some(reader.skip().map(|_| Cow::default())?),
+        _ => drop(reader.skip()?),
+    }
+    Ok(())
+}

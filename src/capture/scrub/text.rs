@@ -1,0 +1,121 @@
+//! Which texts look like metadata, as opposed to something that a person or a model wrote.
+
+use crate::capture::commit::{MAX_NAME, as_name, is_name_character};
+
+/// More words than this are a sentence.
+const MAX_WORDS: usize = 6;
+const MAX_LABEL: usize = 256;
+
+/// A name or id that a manifest would show, and that is no URL.
+pub(super) fn is_name(text: &[u8]) -> bool {
+    as_name(text).is_some() && !has_url(text)
+}
+
+/// One word, which may be a route, a model or a qualified type.
+#[inline]
+pub(super) fn is_label(text: &[u8]) -> bool {
+    static ALLOWED: [bool; 256] = ascii_word_and(b"-.:/@+*#$<>{}[]()`|,");
+    text.len() <= MAX_LABEL && text.iter().all(|&byte| ALLOWED[usize::from(byte)]) && !has_url(text)
+}
+
+/// A dotted identifier, as events are named.
+pub(super) fn is_identifier(text: &[u8]) -> bool {
+    static ALLOWED: [bool; 256] = ascii_word_and(b".");
+    text.len() <= MAX_NAME && text.iter().all(|&byte| ALLOWED[usize::from(byte)])
+}
+
+/// The start of a span's name, up to a URI, a query, quoted text or JSON.
+pub(super) fn span_name(name: &[u8]) -> &str {
+    let name = name.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    let mut end = 0;
+    let mut start = 0;
+    for word in name.split(' ').take(MAX_WORDS) {
+        let kept = word_prefix(word);
+        if start + kept > MAX_NAME {
+            break;
+        }
+        if kept > 0 {
+            end = start + kept;
+        }
+        // After these MCP methods comes a resource's URI, in whatever scheme.
+        if kept < word.len() || word.starts_with("resources/") || word.starts_with("notifications/resources/")
+        {
+            break;
+        }
+        start += word.len() + 1;
+    }
+    &name[..end]
+}
+
+/// The OpenTelemetry member of a trace state, if it holds only sampling values.
+pub(super) fn sampling_state(state: &[u8]) -> Option<&[u8]> {
+    let member = state
+        .split(|&byte| byte == b',')
+        .map(<[u8]>::trim_ascii)
+        .find(|member| member.starts_with(b"ot="))?;
+    let is_sampling = |field: &[u8]| {
+        let value = [&b"th:"[..], b"rv:", b"p:", b"r:"].into_iter().find_map(|key| field.strip_prefix(key));
+        value.is_some_and(|value| value.len() <= 14 && value.iter().all(u8::is_ascii_hexdigit))
+    };
+    member[3..].split(|&byte| byte == b';').all(is_sampling).then_some(member)
+}
+
+/// How many bytes of one word of a span's name may stay.
+#[inline]
+fn word_prefix(word: &str) -> usize {
+    let is_route = word.starts_with('/');
+    let fits = |character| is_name_character(character) || is_route && "{}[]<>*".contains(character);
+    let (kept, rest) = word.split_at(word.find(|character| !fits(character)).unwrap_or(word.len()));
+    match rest.bytes().next() {
+        _ if has_url(kept.as_bytes()) => 0,
+        None => kept.len(),
+        // What stands before one of these is a name: `/search?q=…`, `lookup("…")`.
+        Some(b'?' | b'"' | b'\'' | b'{' | b'[') => kept.trim_end_matches(['(', ':']).len(),
+        Some(_) => 0,
+    }
+}
+
+#[inline]
+fn has_url(text: &[u8]) -> bool {
+    memchr::memchr_iter(b':', text).any(|colon| text[colon..].starts_with(b"://"))
+}
+
+const fn ascii_word_and(mut extra: &[u8]) -> [bool; 256] {
+    let mut table = [false; 256];
+    let mut byte = 0;
+    while byte < 128 {
+        table[byte] = (byte as u8).is_ascii_alphanumeric() || byte as u8 == b'_';
+        byte += 1;
+    }
+    while let [first, rest @ ..] = extra {
+        table[*first as usize] = true;
+        extra = rest;
+    }
+    table
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cuts_span_names_where_they_stop_being_names() {
+        for (name, expected) in [
+            ("execute_tool lookup_customer", "execute_tool lookup_customer"),
+            ("GET /users/{id}/orders", "GET /users/{id}/orders"),
+            ("invoke_agent Zoë", "invoke_agent Zoë"),
+            ("GET /search?q=secret", "GET /search"),
+            ("GET https://example.com/secret", "GET"),
+            ("resources/read memo:secret", "resources/read"),
+            ("lookup({\"q\":\"secret\"})", "lookup"),
+            ("ask \"a secret\"", "ask"),
+            ("mail secret@example.com", "mail"),
+            ("search q=secret", "search"),
+            ("SELECT * FROM secret", "SELECT"),
+            ("one two three four five six secret", "one two three four five six"),
+            ("{\"secret\":1}", ""),
+        ] {
+            assert_eq!(span_name(name.as_bytes()), expected);
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! What the operator agreed with a client, and which agreement a run falls under.
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde::Deserialize;
+
+use super::{BearerTokens, ConfigError};
+use crate::capture::commit::MAX_NAME;
+use crate::evidence::ToolList;
+
+const DEFAULT: &str = "default";
+
+/// What stands before the DNS name of a client certificate in a policy's `credentials`.
+pub(crate) const CERTIFICATE_PREFIX: &str = "cert/";
+
+/// One agreement.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Policy {
+    /// The one named `default` applies where no other does.
+    pub name: String,
+    /// It applies to runs sent with one of these: `bearertokenauth/NAME` or `cert/DNS-NAME`.
+    pub credentials: Vec<String>,
+    /// Failing that, it applies to runs of these services.
+    pub services: Vec<String>,
+    /// The tools that may run.
+    pub allowed_tools: Option<ToolList>,
+    /// The tools that need a person's approval.
+    pub approval_required: Option<ToolList>,
+    /// The fields that manifests show only as commitments.
+    pub hide: Vec<Hideable>,
+}
+
+/// A name or id that a policy can hide.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs)]
+pub enum Hideable {
+    Tool,
+    Server,
+    Agent,
+    CallId,
+    Service,
+}
+
+impl Policy {
+    /// The default policy, which allows these tools.
+    pub fn allowing<'a>(tools: impl IntoIterator<Item = &'a str>) -> Self {
+        Self { name: DEFAULT.into(), allowed_tools: Some(tools.into_iter().collect()), ..Self::default() }
+    }
+
+    /// A sender chooses its service name freely, so a credential comes first.
+    pub(crate) fn select<'p>(
+        policies: &'p [Self],
+        credentials: &[&str],
+        services: &[Option<&str>],
+    ) -> Option<&'p Self> {
+        let find = |list: fn(&Self) -> &[String], name: &str| {
+            policies.iter().find(|policy| list(policy).iter().any(|entry| entry == name))
+        };
+        credentials
+            .iter()
+            .find_map(|credential| find(|policy| &policy.credentials, credential))
+            .or_else(|| {
+                services.iter().flatten().find_map(|service| find(|policy| &policy.services, service))
+            })
+            .or_else(|| policies.iter().find(|policy| policy.name == DEFAULT))
+    }
+}
+
+pub(super) fn check(policies: &[Policy], tokens: &BTreeMap<String, BearerTokens>) -> Result<(), ConfigError> {
+    let mut claimed = HashSet::new();
+    for (index, policy) in policies.iter().enumerate() {
+        let fail = |problem: String| Err(ConfigError::at(format!("policies[{index}]"), problem));
+        if policy.name != DEFAULT && policy.services.is_empty() && policy.credentials.is_empty() {
+            return fail(
+                "it applies to nothing; give it `services` or `credentials`, or the name `default`".into(),
+            );
+        }
+        let name = Some(("name", &policy.name)).filter(|_| !policy.name.is_empty());
+        let services = policy.services.iter().map(|service| ("service", service));
+        let credentials = policy.credentials.iter().map(|credential| ("credential", credential));
+        if let Some((what, name)) =
+            services.chain(credentials).chain(name).find(|claim| !claimed.insert(*claim))
+        {
+            return fail(format!("the {what} {name:?} is in two places; a run can have only one policy"));
+        }
+        // A sealer that does not receive has no tokens to compare with.
+        let is_known = |name: &&String| {
+            name.starts_with(CERTIFICATE_PREFIX)
+                || tokens.contains_key(*name)
+                || tokens.is_empty() && name.starts_with(BearerTokens::KIND)
+        };
+        if let Some(name) = policy.credentials.iter().find(|name| !is_known(name)) {
+            return fail(format!(
+                "the credential {name:?} is neither under `extensions` nor of the form {CERTIFICATE_PREFIX}DNS-NAME"
+            ));
+        }
+        let entries = [&policy.allowed_tools, &policy.approval_required]
+            .into_iter()
+            .flatten()
+            .flat_map(ToolList::entries);
+        if let Some(entry) = entries.into_iter().find(|entry| {
+            entry.trim_end_matches('*').contains('*') || entry.ends_with('*') && entry.len() > MAX_NAME
+        }) {
+            return fail(format!("in {entry:?}, `*` can only end a prefix of under {MAX_NAME} bytes"));
+        }
+    }
+    Ok(())
+}
