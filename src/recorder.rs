@@ -1,0 +1,182 @@
+//! From a request to the store: what every way in has in common.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use compact_str::CompactString;
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use crate::capture::scrub::{HASH_PREFIX, MAX_COUNTED_KEYS, hash_text};
+use crate::capture::{Batch, CaptureError, Copy, Rules};
+use crate::config::Queue;
+use crate::error::{Error, Result};
+use crate::evidence::{Hash, RunId};
+use crate::otlp::item::Refusal;
+use crate::otlp::{Signal, json};
+use crate::store::queue::Shelf;
+use crate::store::{Access, Arrival, Store, millis};
+use crate::vault::IntakeKey;
+
+/// Reads OTLP requests, commits to their content and stores what they say. It needs no signing key.
+#[derive(Clone)]
+pub struct Recorder(Arc<Inner>);
+
+struct Inner {
+    store: Store,
+    rules: Rules,
+    key: IntakeKey,
+    /// Counts that are not in the store yet.
+    withheld: Mutex<BTreeMap<CompactString, u64>>,
+}
+
+/// How a request is encoded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    /// Binary protobuf.
+    Protobuf,
+    /// OTLP/JSON.
+    Json,
+}
+
+/// What became of a request, once it is durable.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Recorded {
+    /// How many spans, log records or metrics were accepted.
+    pub accepted: u64,
+    /// How many were refused.
+    pub refused: u64,
+    /// Why the first of those was refused.
+    pub refusal: Option<Refusal>,
+    /// The runs that the request has spans of.
+    pub runs: Vec<RunId>,
+    /// The copy that may leave, as one or more protobuf requests.
+    pub scrubbed: Vec<Vec<u8>>,
+}
+
+/// What became of the requests that shared a commit.
+pub(crate) struct Committed {
+    pub(crate) runs: Vec<RunId>,
+    /// The evidence is stored, but the copies found no room.
+    pub(crate) queue_full: bool,
+}
+
+impl Recorder {
+    /// Fails if a dialect or the scrub list is wrong, or the intake key is not the store's.
+    pub fn new(store: &Store) -> Result<Self> {
+        let rules = Rules::new(&store.config().dialects, &store.config().scrub)?;
+        Ok(Self(Arc::new(Inner {
+            store: store.clone(),
+            rules,
+            key: store.intake_key()?,
+            withheld: Mutex::default(),
+        })))
+    }
+
+    /// Stores one OTLP export request, and returns after the sync.
+    pub fn record(&self, signal: Signal, encoding: Encoding, request: &[u8]) -> Result<Recorded> {
+        let converted = (encoding == Encoding::Json).then(|| to_protobuf(signal, request)).transpose()?;
+        let mut batches = [self.capture(signal, converted.as_deref().unwrap_or(request), None, true)?];
+        let Committed { runs, .. } = self.commit(&mut batches, None)?;
+        let [Batch { accepted, refused, refusal, copies, .. }] = batches;
+        Ok(Recorded {
+            accepted,
+            refused,
+            refusal,
+            runs,
+            scrubbed: copies.into_iter().map(|copy| copy.request).collect(),
+        })
+    }
+
+    /// The part of the work that needs no store, and so can run on any number of cores.
+    pub(crate) fn capture(
+        &self,
+        signal: Signal,
+        protobuf: &[u8],
+        credential: Option<&str>,
+        with_copy: bool,
+    ) -> Result<Batch> {
+        self.0.rules.capture(signal, protobuf, credential, &self.0.key, with_copy).map_err(
+            |error| match error {
+                CaptureError::Malformed(error) => Error::BadRequest(error.to_string()),
+                CaptureError::TooMany => Error::TooLarge(error.to_string()),
+                CaptureError::NoRandomness(error) => error.into(),
+            },
+        )
+    }
+
+    /// Stores the batches under one sync, with their copies if there is a `queue`.
+    ///
+    /// Afterwards the copies have the hashes that the manifests will have, and the counts include refusals by the store.
+    pub(crate) fn commit(&self, batches: &mut [Batch], queue: Option<Queue>) -> Result<Committed> {
+        let config = self.0.store.config();
+        let mut tx = self.0.store.begin(Access::Write)?;
+        let now = tx.now()?;
+        let look_at = now + millis(config.seal.shortest());
+        let (owners, parts): (Vec<usize>, Vec<_>) = batches
+            .iter()
+            .enumerate()
+            .flat_map(|(owner, batch)| batch.parts.iter().map(move |part| (owner, part)))
+            .unzip();
+        let admitted = tx.admit(
+            &parts,
+            Arrival { key: &self.0.key, sent: Some((now, look_at, config.limits.spans_per_run)) },
+        )?;
+
+        for (part, refusal) in admitted.refused {
+            let batch = &mut batches[owners[part]];
+            (batch.accepted, batch.refused) = (batch.accepted.saturating_sub(1), batch.refused + 1);
+            batch.refusal.get_or_insert(refusal);
+        }
+        if !admitted.stored_hashes.is_empty() {
+            batches
+                .iter_mut()
+                .flat_map(|batch| &mut batch.copies)
+                .for_each(|copy| restore_hashes(copy, &admitted.stored_hashes));
+        }
+        let mut queue_full = false;
+        if let Some(queue) = queue {
+            queue_full = !queue.drop_oldest && tx.shelved(Shelf::Queue)? >= queue.max_bytes;
+            if !queue_full {
+                tx.shelve(Shelf::Queue, &batches.iter().flat_map(|batch| &batch.copies).collect::<Vec<_>>())?;
+            }
+        }
+        tx.commit()?;
+
+        let mut withheld = self.0.withheld.lock();
+        for (key, count) in batches.iter_mut().flat_map(|batch| batch.withheld.drain(..)) {
+            if withheld.len() < MAX_COUNTED_KEYS || withheld.contains_key(&key) {
+                *withheld.entry(key).or_default() += count;
+            }
+        }
+        Ok(Committed { runs: admitted.runs.into_iter().map(|run| run.id).collect(), queue_full })
+    }
+
+    /// Adds the counts of withheld values to those that [`Store::withheld`] lists.
+    pub fn save_counts(&self) -> Result<()> {
+        let counts = std::mem::take(&mut *self.0.withheld.lock());
+        if counts.is_empty() {
+            return Ok(());
+        }
+        self.0.store.with(Access::Relaxed, |tx| {
+            tx.count_withheld(counts.iter().map(|(key, count)| (key.as_str(), *count)))
+        })
+    }
+}
+
+pub(crate) fn to_protobuf(signal: Signal, text: &[u8]) -> Result<Vec<u8>> {
+    json::to_protobuf(signal, text).map_err(|error| Error::BadRequest(error.to_string()))
+}
+
+/// A resent span was hashed with fresh salts. Its copy gets the first hashes back, which are as long.
+fn restore_hashes(copy: &mut Copy, stored: &HashMap<Hash, Hash>) {
+    let places: Vec<usize> = memchr::memmem::find_iter(&copy.request, HASH_PREFIX).collect();
+    for place in places {
+        let Some(text) = copy.request[place..].first_chunk_mut() else { continue };
+        let fresh = const_hex::decode_to_array(&text[HASH_PREFIX.len()..]).map(Hash);
+        if let Some(&first) = fresh.ok().and_then(|fresh| stored.get(&fresh)) {
+            *text = hash_text(first);
+        }
+    }
+}

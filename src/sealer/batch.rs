@@ -1,0 +1,268 @@
+//! Seals one batch of runs.
+//!
+//! Manifests are written and signed outside any lock. The transaction that stores them then checks that
+//! no other sealer came first, and a receipt that loses that race never leaves this process.
+
+use super::Sealer;
+use super::manifest::Manifest;
+use super::notice::notices;
+use super::receipt::Notary;
+use super::timers::Schedule;
+use crate::capture::Part;
+use crate::capture::assemble::Facts;
+use crate::capture::facts::Record;
+use crate::error::{Error, Result, StoreError};
+use crate::evidence::{RunId, Verdict};
+use crate::store::queue::Shelf;
+use crate::store::runs::{Latest, MAX_FAILURES, RunRow};
+use crate::store::seals::NewSeal;
+use crate::store::{Access, Arrival, Millis, Tx};
+use crate::vault::Random;
+
+/// A run this large could exhaust the memory, so its try is counted before it is made.
+const RISKY_RECORDS: u32 = 50_000;
+
+const RETRY: Millis = 1000;
+const SET_ASIDE_RETRY: Millis = 3_600_000;
+
+#[derive(Default)]
+pub(super) struct Outcome {
+    pub(super) failed: Vec<(RunId, String)>,
+    /// Runs that are still open because another sealer, or a new key, came between.
+    pub(super) overtaken: Vec<RunRow>,
+}
+
+enum Step {
+    Wait(Millis),
+    /// The new spans change nothing that the manifest says.
+    Unchanged,
+    Seal(Box<Revision>),
+    Fail(String),
+}
+
+struct Revision {
+    seal: NewSeal,
+    latest: Latest,
+    hidden: Option<Part>,
+    forced: bool,
+}
+
+impl Sealer {
+    /// Without a `schedule`, no run waits.
+    pub(super) fn attempt(&mut self, runs: Vec<RunRow>, schedule: Option<Schedule>) -> Result<Outcome> {
+        match self.prepare(runs.clone(), schedule).and_then(|steps| self.finish(steps)) {
+            // One run's damage must not block the others.
+            Err(Error::Store(StoreError::Damaged(problem))) => match &runs[..] {
+                [run] => {
+                    self.finish(vec![(run.clone(), Step::Fail(StoreError::Damaged(problem).to_string()))])
+                }
+                _ => runs.into_iter().try_fold(Outcome::default(), |mut all, run| {
+                    let one = self.attempt(vec![run], schedule)?;
+                    all.failed.extend(one.failed);
+                    all.overtaken.extend(one.overtaken);
+                    Ok(all)
+                }),
+            },
+            result => result,
+        }
+    }
+
+    fn prepare(&mut self, mut runs: Vec<RunRow>, schedule: Option<Schedule>) -> Result<Vec<(RunRow, Step)>> {
+        runs.sort_unstable_by_key(|run| run.id);
+        let ids: Vec<_> = runs.iter().map(|run| run.id).collect();
+        let (head, now, links) =
+            self.store.with(Access::Read, |tx| Ok((tx.head()?, tx.now()?, tx.links(&ids)?)))?;
+        self.adopt(links, &mut runs)?;
+        if let Some(reason) = head.halted {
+            return Err(Error::Halted(reason));
+        }
+        if head.key != self.key.verifying_key().into() {
+            self.key = self.store.signing_key(head.key)?;
+        }
+
+        let waits = |run: &RunRow| {
+            schedule
+                .filter(|schedule| !schedule.is_overdue(run))
+                .map(|schedule| schedule.earliest(run))
+                .filter(|&time| time > now)
+        };
+        let ready: Vec<&RunRow> = runs.iter().filter(|run| waits(run).is_none()).collect();
+        if let [run] = ready[..]
+            && run.records >= RISKY_RECORDS
+        {
+            self.count_try(run, now)?;
+        }
+        let mut facts: Vec<Result<Facts>> =
+            ready.iter().map(|run| Ok(Facts::with_capacity(run.records))).collect();
+        self.store.with(Access::Read, |tx| {
+            tx.each_part(&ready, |index, records| {
+                if let Ok(Err(error)) = facts[index].as_mut().map(|facts| facts.add(records)) {
+                    facts[index] = Err(error.into());
+                }
+            })
+        })?;
+
+        let notary = Notary::new(&self.store.config().issuer, &self.key, now);
+        let mut random = Random::default();
+        let mut facts = facts.into_iter();
+        let step = |run: RunRow| {
+            let step = match waits(&run).ok_or_else(|| facts.next()) {
+                Ok(until) => Ok(Step::Wait(until)),
+                Err(facts) => facts
+                    .unwrap_or_else(|| Ok(Facts::default()))
+                    .and_then(|facts| self.step(&run, &facts, schedule, &notary, &mut random)),
+            };
+            (run, step.unwrap_or_else(|error| Step::Fail(error.to_string())))
+        };
+        Ok(runs.into_iter().map(step).collect())
+    }
+
+    fn step(
+        &self,
+        run: &RunRow,
+        facts: &Facts,
+        schedule: Option<Schedule>,
+        notary: &Notary,
+        random: &mut Random,
+    ) -> Result<Step> {
+        if facts.records() != run.records {
+            return Err(Error::damaged("some of the run's spans are missing"));
+        }
+        let assembly = facts.assemble();
+        let mut forced = false;
+        if let Some(schedule) = schedule {
+            let ready = schedule.ready(run, assembly.root, assembly.rooted);
+            forced = ready > schedule.now;
+            if forced && !schedule.is_overdue(run) {
+                return Ok(Step::Wait(ready));
+            }
+        }
+        let (detectors, conversation) =
+            (assembly.dialects.iter().map(|&name| name.into()).collect(), assembly.conversation);
+        let mut manifest =
+            Manifest::write(run, assembly, &facts.hidden, self.store.config(), &self.intake, random)?;
+        if run.latest.as_ref().is_some_and(|latest| latest.digest == manifest.digest) {
+            return Ok(Step::Unchanged);
+        }
+        let (digest, calls, verdict) =
+            (manifest.digest, manifest.params.call_count, Verdict::of(manifest.codes.iter().copied()));
+        let (service, hidden) = (manifest.service.take(), manifest.hidden.take());
+        let seal = notary.seal(run.no, manifest, detectors, random)?;
+        let latest =
+            Latest { receipt_id: seal.entry.receipt_id, digest, verdict, calls, service, conversation };
+        Ok(Step::Seal(Box::new(Revision { seal, latest, hidden, forced })))
+    }
+
+    /// `steps` is sorted by run id.
+    fn finish(&mut self, steps: Vec<(RunRow, Step)>) -> Result<Outcome> {
+        let signs = steps.iter().any(|(_, step)| matches!(step, Step::Seal(_)));
+        let mut tx = self.store.begin(if signs { Access::Write } else { Access::Relaxed })?;
+        let mut head = signs.then(|| tx.lock_head()).transpose()?;
+        let has_key = head.as_ref().is_none_or(|head| head.key == self.key.verifying_key().into());
+        let now = tx.now()?;
+        let current = tx.lock_runs(&steps.iter().map(|(run, _)| (run.id, false)).collect::<Vec<_>>())?;
+
+        let mut outcome = Outcome::default();
+        let (mut rows, mut sealed) = (Vec::new(), Vec::new());
+        for ((seen, step), mut run) in steps.iter().zip(current).filter_map(|(step, run)| Some((step, run?)))
+        {
+            if run.revision != seen.revision || run.kept != seen.kept || !has_key {
+                outcome.overtaken.extend(run.due.map(|_| run));
+                continue;
+            }
+            let mut due = None;
+            (run.failures, run.problem) = (0, None);
+            match step {
+                Step::Wait(until) => due = Some(*until),
+                Step::Unchanged => {}
+                Step::Seal(revision) => {
+                    run.revision += 1;
+                    run.forced += u32::from(revision.forced);
+                    run.latest = Some(revision.latest.clone());
+                    run.opened = now;
+                    sealed.push((rows.len(), revision));
+                }
+                Step::Fail(problem) => {
+                    tracing::error!(run = %run.id, "the run cannot be sealed: {problem}");
+                    (run.failures, run.problem) = (seen.failures + 1, Some(problem.clone()));
+                    due = Some(retry_time(run.failures, now));
+                    outcome.failed.push((run.id, problem.clone()));
+                }
+            }
+            // A span that landed meanwhile leaves the run due.
+            run.due = if run.parts == seen.parts || run.failures > 0 { due } else { Some(now + 1) };
+            rows.push(run);
+        }
+        tx.save_progress(&rows)?;
+        if let (Some(head), false) = (&mut head, sealed.is_empty()) {
+            tx.append_seals(
+                head,
+                &sealed.iter().map(|(_, revision)| &revision.seal).collect::<Vec<_>>(),
+                &self.key,
+            )?;
+            self.add_parts(
+                &mut tx,
+                &sealed.iter().filter_map(|(_, revision)| revision.hidden.as_ref()).collect::<Vec<_>>(),
+            )?;
+            if self.announces {
+                let copies = notices(&sealed.iter().map(|&(row, _)| &rows[row]).collect::<Vec<_>>(), now);
+                tx.shelve(Shelf::Queue, &copies.iter().collect::<Vec<_>>())?;
+            }
+        }
+        tx.commit()?;
+        self.sealed += sealed.len() as u64;
+        Ok(outcome)
+    }
+
+    /// Moves the links that arrived before their traces became runs into those runs, which are sorted by id.
+    fn adopt(&self, links: Vec<(RunId, Vec<u8>)>, runs: &mut [RunRow]) -> Result<()> {
+        if links.is_empty() {
+            return Ok(());
+        }
+        let part = |(run, records): (RunId, Vec<u8>)| {
+            let has_root =
+                Record::all(&records).flatten().any(|record| record.fact().is_ok_and(|fact| fact.is_root()));
+            Part { run, records, has_root, ..Part::default() }
+        };
+        let parts: Vec<_> = links.into_iter().map(part).collect();
+        for grown in
+            self.store.with(Access::Write, |tx| self.add_parts(tx, &parts.iter().collect::<Vec<_>>()))?
+        {
+            if let Ok(index) = runs.binary_search_by_key(&grown.id, |run| run.id) {
+                runs[index] = grown;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_parts(&self, tx: &mut Tx, parts: &[&Part]) -> Result<Vec<RunRow>> {
+        if parts.is_empty() {
+            return Ok(Vec::new());
+        }
+        Ok(tx.admit(parts, Arrival { key: &self.intake, sent: None })?.runs)
+    }
+
+    /// If this process dies on the run, the next one does not try it for ever.
+    fn count_try(&self, run: &RunRow, now: Millis) -> Result<()> {
+        self.store.with(Access::Write, |tx| {
+            let mut rows: Vec<_> = tx
+                .lock_runs(&[(run.id, false)])?
+                .into_iter()
+                .flatten()
+                .filter(|row| row.due.is_some())
+                .collect();
+            for row in &mut rows {
+                row.failures += 1;
+                row.problem = Some(
+                    "the process ended while sealing it, perhaps for lack of memory; give it more".into(),
+                );
+                row.due = Some(retry_time(row.failures, now));
+            }
+            tx.save_progress(&rows)
+        })
+    }
+}
+
+fn retry_time(failures: u32, now: Millis) -> Millis {
+    now + if failures < MAX_FAILURES { RETRY } else { SET_ASIDE_RETRY }
+}

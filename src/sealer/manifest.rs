@@ -1,0 +1,228 @@
+//! Writes a run's manifest under its policy, and judges it.
+
+use std::collections::BTreeSet;
+
+use compact_str::CompactString;
+use foldhash::HashMap;
+use sha2::{Digest as _, Sha256};
+
+use crate::capture::Part;
+use crate::capture::assemble::{Assembly, Line};
+use crate::capture::commit::{Committer, Originals, as_name};
+use crate::capture::facts::{ERASED, Fact, Name, Record, RecordId, Shown};
+use crate::config::{Config, Hideable, Policy};
+use crate::error::Result;
+use crate::evidence::manifest::write_canonical;
+use crate::evidence::ruleset::{Standing, evident_gaps, judge};
+use crate::evidence::{
+    Call, Code, Commitment, Field, Hash, Header, ListSource, MANIFEST_FORMAT, Params, Time, ToolList, merkle,
+};
+use crate::store::runs::RunRow;
+use crate::store::seals::CHUNK_CALLS;
+use crate::vault::{IntakeKey, Random};
+
+/// The next revision of a run, not yet signed.
+pub(super) struct Manifest {
+    pub(super) header: Header,
+    pub(super) chunks: Vec<String>,
+    pub(super) roots: Vec<Hash>,
+    pub(super) params: Params,
+    pub(super) codes: BTreeSet<Code>,
+    /// Equal for two revisions that would say the same.
+    pub(super) digest: Hash,
+    pub(super) service: Option<CompactString>,
+    /// The commitments made to hide names, which must be stored with the seal.
+    pub(super) hidden: Option<Part>,
+}
+
+/// Hides names, with the commitments that earlier revisions used.
+struct Hider<'h> {
+    fields: &'h [Hideable],
+    earlier: &'h HashMap<RecordId, Commitment>,
+    made: HashMap<RecordId, Commitment>,
+    committer: Committer<'h>,
+}
+
+impl Manifest {
+    pub(super) fn write(
+        run: &RunRow,
+        assembly: Assembly,
+        earlier: &HashMap<RecordId, Commitment>,
+        config: &Config,
+        key: &IntakeKey,
+        random: &mut Random,
+    ) -> Result<Self> {
+        let services = [assembly.root_sender, assembly.first_sender].map(|sender| sender?.service.as_deref());
+        let service = services.into_iter().flatten().next();
+        let policy = Policy::select(&config.policies, &assembly.credentials, &services);
+        let agreed =
+            policy.and_then(|policy| policy.allowed_tools.as_ref()).map(|list| (list, ListSource::Policy));
+        let (allowed, source) =
+            agreed.or(assembly.declared_tools.map(|list| (list, ListSource::Declared))).unzip();
+        let required = policy.and_then(|policy| policy.approval_required.as_ref());
+
+        let mut originals = Originals::default();
+        let mut hider = Hider {
+            fields: policy.map_or(&[], |policy| &policy.hide),
+            earlier,
+            made: HashMap::default(),
+            committer: Committer { originals: &mut originals, random, key },
+        };
+        let mut header = Header {
+            verify: config.issuer.instructions(),
+            allowed_tools: allowed.map(|list| hider.list(b"allowed", list)).transpose()?,
+            allowed_tools_source: source,
+            approval_required: Some(hider.list(b"approval", required.unwrap_or(&ToolList::default()))?),
+            call_count: assembly.lines.len() as u64,
+            declared_calls: assembly.declared_calls.map(Into::into),
+            format: MANIFEST_FORMAT.into(),
+            gaps: Vec::new(),
+            revision: 0,
+            root: assembly.root,
+            run_id: run.id,
+            service: service.map(|service| hider.service(service)).transpose()?,
+            supersedes: None,
+        };
+        let listed = |list: Option<&ToolList>, line: &Line| {
+            Some(list.zip(line.tool).is_some_and(|(list, tool)| is_listed(tool, list, key)))
+        };
+        let standings: Vec<_> = assembly
+            .lines
+            .iter()
+            .map(|line| Standing { allowed: listed(allowed, line), needs_approval: listed(required, line) })
+            .collect();
+        let calls: Vec<Call> =
+            (1..).zip(assembly.lines).map(|(seq, line)| hider.call(seq, line)).collect::<Result<_>>()?;
+        let mut gaps = assembly.gaps;
+        gaps.extend(evident_gaps(&header, &calls));
+        header.gaps = gaps.into_iter().collect();
+        let codes = judge(&header, calls.iter().zip(standings)).raised;
+
+        let mut records = Vec::new();
+        hider
+            .made
+            .into_iter()
+            .for_each(|(id, commitment)| Record::put(&mut records, id, ERASED, &Fact::Hidden(commitment)));
+        let originals = (!records.is_empty()).then(|| key.lock(run.id, originals.0, random)).transpose()?;
+        let hidden = originals.map(|originals| Part {
+            run: run.id,
+            records,
+            originals: Some(originals),
+            ..Part::default()
+        });
+
+        let mut unnumbered = Vec::with_capacity(640);
+        write_canonical(&header, &mut unnumbered);
+        header.revision = run.revision + 1;
+        header.supersedes = run.latest.as_ref().map(|latest| latest.receipt_id);
+        let (chunks, roots, manifest_sha256) = write_lines(&header, &calls);
+        let params = Params::of(&header, manifest_sha256, merkle::root(&roots));
+        // Where the issuer publishes its key is not something that the manifest says about the run.
+        let said = unnumbered.splitn(2, |&byte| byte == b'}').last().unwrap_or_default();
+        let digest = Hash::of_parts(&[said, &params.merkle_root.0]);
+        Ok(Self { header, chunks, roots, params, codes, digest, service: service.map(Into::into), hidden })
+    }
+}
+
+impl Hider<'_> {
+    fn call(&mut self, seq: u64, line: Line) -> Result<Call> {
+        // One span can carry the decisions of several calls, which must not share a salt.
+        let call_id = line.call_id.filter(|_| !line.has_tool_span).map_or(0, |id| id.tag.0).to_le_bytes();
+        let mut name = |field: Hideable, name: Option<&Name>| -> Result<_> {
+            Ok(match name.map(|name| &name.shown) {
+                None => None,
+                Some(Shown::Hidden(hidden)) => Some(Field::Hidden(hidden.commitment)),
+                Some(Shown::Clear(text)) if !self.fields.contains(&field) => Some(Field::Clear(text.clone())),
+                Some(Shown::Clear(text)) => {
+                    // Any of the line's spans finds the commitment again, after more spans have joined it.
+                    let spans = line
+                        .span_ids
+                        .iter()
+                        .map(|span| span.0)
+                        .chain(line.span_ids.is_empty().then_some(line.start.to_le_bytes()));
+                    let places: Vec<_> =
+                        spans.map(|span| [&[field as u8][..], &span, &call_id].concat()).collect();
+                    Some(Field::Hidden(self.commit(&places, text.as_bytes(), false)?))
+                }
+            })
+        };
+        Ok(Call {
+            agent: name(Hideable::Agent, line.agent)?,
+            approved: line.approved,
+            arguments: line.arguments,
+            call_id: name(Hideable::CallId, line.call_id)?,
+            ended_at: Time::from_unix_nanos(line.end),
+            error: line.error,
+            outcome: line.outcome,
+            result: line.result,
+            seq,
+            server: name(Hideable::Server, line.server)?,
+            source: line.source,
+            started_at: Time::from_unix_nanos(line.start),
+            tool: name(Hideable::Tool, line.tool)?,
+            span_ids: line.span_ids,
+        })
+    }
+
+    fn service(&mut self, service: &str) -> Result<Field<CompactString>> {
+        match as_name(service.as_bytes()).filter(|_| !self.fields.contains(&Hideable::Service)) {
+            Some(name) => Ok(Field::Clear(name.into())),
+            None => self.commit(&[b"service"], service.as_bytes(), false).map(Field::Hidden),
+        }
+    }
+
+    fn list(&mut self, place: &[u8], list: &ToolList) -> Result<Field<ToolList>> {
+        if !self.fields.contains(&Hideable::Tool) {
+            return Ok(Field::Clear(list.clone()));
+        }
+        let mut text = Vec::new();
+        write_canonical(list, &mut text);
+        self.commit(&[place], &text, true).map(Field::Hidden)
+    }
+
+    /// The commitment to `text` at any of `places`, or a new one at the first.
+    fn commit(&mut self, places: &[impl AsRef<[u8]>], text: &[u8], is_json: bool) -> Result<Commitment> {
+        let key = self.committer.key;
+        let mut ids =
+            places.iter().map(|place| key.tag(&[b"\0hidden", place.as_ref(), text].concat()).0.cast_signed());
+        if let Some(commitment) = ids.clone().find_map(|id| self.earlier.get(&id).or(self.made.get(&id))) {
+            return Ok(*commitment);
+        }
+        let commitment = self.committer.text(text, is_json)?;
+        self.made.extend(ids.next().map(|id| (id, commitment)));
+        Ok(commitment)
+    }
+}
+
+fn is_listed(tool: &Name, list: &ToolList, key: &IntakeKey) -> bool {
+    match &tool.shown {
+        Shown::Clear(name) => list.contains(name),
+        Shown::Hidden(hidden) => list.entries().any(|entry| match entry.strip_suffix('*') {
+            Some(prefix) => hidden.prefixes.get(prefix.len()) == Some(&key.tag(prefix.as_bytes())),
+            None => tool.tag == key.tag(entry.as_bytes()),
+        }),
+    }
+}
+
+/// The manifest's chunks, the root of each one's calls, and the hash of the whole.
+fn write_lines(header: &Header, calls: &[Call]) -> (Vec<String>, Vec<Hash>, Hash) {
+    let (mut chunks, mut roots, mut whole) = (Vec::new(), Vec::new(), Sha256::new());
+    for calls in calls.chunks(CHUNK_CALLS).chain(calls.is_empty().then_some(calls)) {
+        let mut text = Vec::with_capacity(640 + 560 * calls.len());
+        if chunks.is_empty() {
+            write_canonical(header, &mut text);
+            text.push(b'\n');
+        }
+        let mut write = |call| {
+            let start = text.len();
+            write_canonical(call, &mut text);
+            let leaf = merkle::leaf(&text[start..]);
+            text.push(b'\n');
+            leaf
+        };
+        roots.push(merkle::root(&calls.iter().map(&mut write).collect::<Vec<_>>()));
+        whole.update(&text);
+        chunks.push(String::from_utf8(text).expect("serde_json writes UTF-8"));
+    }
+    (chunks, roots, Hash(whole.finalize().into()))
+}

@@ -1,0 +1,168 @@
+//! Decides when runs are complete, and seals them into the ledger.
+
+mod batch;
+mod manifest;
+mod notice;
+mod receipt;
+mod timers;
+
+use std::time::{Duration, Instant};
+
+use ed25519_dalek::SigningKey;
+
+use self::timers::Schedule;
+use crate::config::ConfigError;
+use crate::error::{Error, Result, RunError};
+use crate::evidence::RunId;
+use crate::store::runs::RunRow;
+use crate::store::{Access, Job, Millis, Store, millis};
+use crate::vault::IntakeKey;
+
+/// The most runs, and about the most records, that share a transaction.
+const BATCH_RUNS: usize = 256;
+const BATCH_RECORDS: u32 = 8192;
+
+/// If the store's clock and ours drift apart by more than this between two looks, it was stepped.
+const CLOCK_STEP: Millis = 2000;
+
+const TIDY_INTERVAL: Duration = Duration::from_secs(5);
+
+/// Seals runs. It needs the signing key, but not the vault key.
+pub struct Sealer {
+    store: Store,
+    intake: IntakeKey,
+    key: SigningKey,
+    /// Since when spans could have been received without a break. `None` until the next look, after one.
+    hearing_since: Option<Millis>,
+    last_look: Option<(Millis, Instant)>,
+    last_tidy: Instant,
+    /// Whether each seal is queued for the next hop as a log record.
+    announces: bool,
+    sealed: u64,
+}
+
+impl Sealer {
+    /// Fails if the signing key is missing or is not the store's.
+    pub fn new(store: &Store) -> Result<Self> {
+        let head = store.with(Access::Read, |tx| tx.head())?;
+        if store.config().issuer.origin.as_ref().is_some_and(|origin| head.log == 0 && *origin != head.origin)
+        {
+            let problem = format!(
+                "this store's ledger is called {}, which cannot change; use that or leave it out",
+                head.origin
+            );
+            return Err(ConfigError::at("issuer.origin", problem).into());
+        }
+        Ok(Self {
+            store: store.clone(),
+            intake: store.intake_key()?,
+            key: store.signing_key(head.key)?,
+            hearing_since: None,
+            last_look: None,
+            last_tidy: Instant::now(),
+            announces: false,
+            sealed: 0,
+        })
+    }
+
+    /// Seals a batch of the runs that have been quiet for long enough. Returns whether more are due at once.
+    ///
+    /// Call it regularly for as long as spans can be recorded. Of several processes on one store, one does the work.
+    pub fn seal_due(&mut self) -> Result<bool> {
+        let result = self.look();
+        if matches!(result, Err(Error::Store(_))) {
+            self.interrupted();
+        }
+        result
+    }
+
+    /// Seals what these runs have now, quiet or not. A trace that is no run is passed over.
+    pub fn seal(&mut self, runs: &[RunId]) -> Result<()> {
+        let mut traces: Vec<_> = runs.iter().map(|&run| (run, false)).collect();
+        traces.sort_unstable();
+        traces.dedup();
+        let mut failure = None;
+        for traces in traces.chunks(BATCH_RUNS) {
+            let open = |store: &Store| -> Result<Vec<RunRow>> {
+                let runs = store.with(Access::Relaxed, |tx| tx.lock_runs(traces))?;
+                Ok(runs.into_iter().flatten().filter(|run| run.due.is_some()).collect())
+            };
+            // Another sealer may get in first with a revision that lacks the newest spans.
+            let mut runs = open(&self.store)?;
+            while !runs.is_empty() {
+                let rest = runs.split_off(batch_size(&runs));
+                let outcome = self.attempt(runs, None)?;
+                failure = failure.or(outcome.failed.into_iter().next());
+                runs = [outcome.overtaken, rest].concat();
+            }
+        }
+        failure.map_or(Ok(()), |(run, problem)| Err(RunError::Unsealable { run, problem }.into()))
+    }
+
+    /// How many revisions this sealer has sealed.
+    pub fn sealed(&self) -> u64 {
+        self.sealed
+    }
+
+    /// Notes that spans could not be stored just now, so that the time until now does not count as quiet.
+    pub(crate) fn interrupted(&mut self) {
+        self.hearing_since = None;
+    }
+
+    pub(crate) fn announce(&mut self, announces: bool) {
+        self.announces = announces;
+    }
+
+    fn look(&mut self) -> Result<bool> {
+        let now = self.store.with(Access::Read, |tx| tx.now())?;
+        let last = self.last_look.replace((now, Instant::now()));
+        let stepped =
+            last.is_some_and(|(then, instant)| (now - then - millis(instant.elapsed())).abs() > CLOCK_STEP);
+        if stepped {
+            tracing::warn!("the clock was stepped or this machine slept; open runs begin their wait again");
+        }
+        let hearing_since = match self.hearing_since.filter(|_| !stepped) {
+            Some(since) => since,
+            None => {
+                self.hearing_since = None;
+                self.store.with(Access::Write, |tx| tx.reschedule(now))?;
+                *self.hearing_since.insert(now)
+            }
+        };
+        if !self.store.lead(Job::Seal)? {
+            return Ok(false);
+        }
+        let schedule = Schedule { timers: self.store.config().seal, now, hearing_since };
+        let mut runs = self.store.with(Access::Read, |tx| tx.due_runs(now, BATCH_RUNS))?;
+        let more = runs.len() == BATCH_RUNS || batch_size(&runs) < runs.len();
+        runs.truncate(batch_size(&runs));
+        if self.last_tidy.elapsed() > TIDY_INTERVAL {
+            self.last_tidy = Instant::now();
+            self.expire_links(schedule, runs.first())?;
+        }
+        if !runs.is_empty() {
+            self.attempt(runs, Some(schedule))?;
+        }
+        Ok(more)
+    }
+
+    /// Links outlive the idle timeout by as much as their runs may have waited for a first look.
+    fn expire_links(&self, schedule: Schedule, most_overdue: Option<&RunRow>) -> Result<()> {
+        let wait = millis(schedule.timers.idle_timeout + schedule.timers.shortest());
+        let before = most_overdue.and_then(|run| run.due).unwrap_or(schedule.now) - wait;
+        if schedule.hearing_since > before {
+            return Ok(());
+        }
+        self.store.with(Access::Relaxed, |tx| tx.expire_links(before))
+    }
+}
+
+/// How many of the first runs make a batch. One that has failed before is tried alone.
+fn batch_size(runs: &[RunRow]) -> usize {
+    let mut records = 0;
+    let fits = |run: &&RunRow| {
+        records += run.records;
+        records <= BATCH_RECORDS && run.failures == 0
+    };
+    runs.iter().take_while(fits).count().max(1).min(runs.len())
+}

@@ -1,0 +1,216 @@
+//! The ledger: an RFC 6962 tree that only grows, and its signed checkpoints.
+
+use std::ops::Range;
+
+use ed25519_dalek::SigningKey;
+
+use super::backend::{Row, row};
+use super::tx::Tx;
+use crate::error::{Error, Result};
+use crate::evidence::{
+    Checkpoint, Hash, LedgerEntry, PublicKey, ReceiptId, SignedCheckpoint, TlogProof, merkle,
+};
+
+const INDEX_BITS: u32 = 36;
+
+/// The state of the current log. A store has a further log after each recovery.
+#[derive(Clone, Debug)]
+pub(crate) struct Head {
+    pub(crate) log: u32,
+    pub(crate) origin: String,
+    pub(crate) size: u64,
+    pub(crate) key: PublicKey,
+    /// Why nothing may be signed.
+    pub(crate) halted: Option<String>,
+}
+
+/// A log's number and an index in it, ordered as they were written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Position(pub(crate) i64);
+
+/// An entry, and whose it is.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Entry {
+    pub(crate) bytes: LedgerEntry,
+    pub(crate) receipt_id: ReceiptId,
+    /// The run's number; `None` for a recorded receipt.
+    pub(crate) run: Option<i64>,
+    pub(crate) revision: u32,
+}
+
+impl Position {
+    pub(crate) fn new(log: u32, index: u64) -> Self {
+        Self((i64::from(log) << INDEX_BITS) + index.min((1 << INDEX_BITS) - 1).cast_signed())
+    }
+
+    pub(crate) fn log(self) -> u32 {
+        (self.0 >> INDEX_BITS) as u32
+    }
+
+    pub(crate) fn index(self) -> u64 {
+        self.0.cast_unsigned() & ((1 << INDEX_BITS) - 1)
+    }
+}
+
+impl Tx<'_> {
+    pub(crate) fn head(&mut self) -> Result<Head> {
+        self.read_head("SELECT log, origin, size, signing_key, halted FROM head")
+    }
+
+    /// Until this transaction ends, no other can extend the ledger or change its key. Lock it before any run.
+    pub(crate) fn lock_head(&mut self) -> Result<Head> {
+        self.read_head("UPDATE head SET size = size RETURNING log, origin, size, signing_key, halted")
+    }
+
+    pub(crate) fn save_head(&mut self, head: &Head) -> Result<()> {
+        let sql = "UPDATE head SET log = $1, origin = $2, size = $3, signing_key = $4, halted = $5";
+        self.execute(
+            sql,
+            &[row![head.log, head.origin.as_str(), head.size, head.key.as_bytes(), head.halted.as_deref()]],
+        )
+    }
+
+    /// Extends the log of the locked `head` and signs its new checkpoint. Returns the first entry's position.
+    pub(crate) fn append_entries(
+        &mut self,
+        head: &mut Head,
+        entries: &[Entry],
+        key: &SigningKey,
+    ) -> Result<Position> {
+        if let Some(reason) = &head.halted {
+            return Err(Error::Halted(reason.clone()));
+        }
+        let first = Position::new(head.log, head.size);
+        let mut frontier = self.perfect_roots(head.log, 0..head.size)?;
+        // A damaged node would otherwise be signed into a fork.
+        if head.size > 0
+            && self
+                .checkpoint_before(Position(first.0 + 1), None)?
+                .is_none_or(|note| note.checkpoint.head() != (head.size, join(&frontier)))
+        {
+            return Err(Error::damaged("the ledger does not lead to its last checkpoint"));
+        }
+        let mut nodes = Vec::new();
+        for entry in entries {
+            let mut hash = merkle::leaf(entry.bytes.0);
+            let mut completed = Vec::new();
+            for left in frontier.drain(frontier.len() - head.size.trailing_ones() as usize..).rev() {
+                hash = merkle::node(left, hash);
+                completed.extend_from_slice(&hash.0);
+            }
+            frontier.push(hash);
+            nodes.push(completed);
+            head.size += 1;
+        }
+        let rows = (first.0..).zip(entries.iter().zip(&nodes));
+        let rows = rows.map(|(position, (entry, nodes))| {
+            row![position, &entry.bytes.0, &nodes[..], &entry.receipt_id.0, entry.run, entry.revision]
+        });
+        self.insert("ledger (position, entry, nodes, receipt_id, run, revision)", &rows.collect::<Vec<_>>())?;
+
+        let note = Checkpoint { origin: head.origin.clone(), size: head.size, root: join(&frontier) }
+            .sign(key)
+            .to_string();
+        self.insert(
+            "checkpoints (position, signing_key, note)",
+            &[row![Position::new(head.log, head.size).0, head.key.as_bytes(), note.as_str()]],
+        )?;
+        self.save_head(head)?;
+        Ok(first)
+    }
+
+    /// Up to `limit` entries from `first` on, across logs.
+    pub(crate) fn entries(&mut self, first: Position, limit: usize) -> Result<Vec<(Position, Entry)>> {
+        let sql = "SELECT position, entry, receipt_id, run, revision FROM ledger WHERE position >= $1 ORDER BY position LIMIT $2";
+        self.all(sql, &[row![first.0, limit]], |row| {
+            let entry = Entry {
+                bytes: LedgerEntry(row.get(1)?),
+                receipt_id: ReceiptId(row.get(2)?),
+                run: row.get(3)?,
+                revision: row.get(4)?,
+            };
+            Ok((Position(row.get(0)?), entry))
+        })
+    }
+
+    /// The positions of up to two receipts whose ids are in the range.
+    pub(crate) fn receipts_between(&mut self, low: &[u8; 16], high: &[u8; 16]) -> Result<Vec<Position>> {
+        let sql = "SELECT position FROM receipts_by_id WHERE receipt_id BETWEEN $1 AND $2 LIMIT 2";
+        self.all(sql, &[row![low, high]], |row| row.get(0).map(Position))
+    }
+
+    /// The last checkpoint below `position`; with `key`, the last that this key signed.
+    pub(crate) fn checkpoint_before(
+        &mut self,
+        position: Position,
+        key: Option<PublicKey>,
+    ) -> Result<Option<SignedCheckpoint>> {
+        let sql = "SELECT note FROM checkpoints WHERE position < $1 AND (signing_key = $2 OR $2 IS NULL) ORDER BY position DESC LIMIT 1";
+        self.first(sql, row![position.0, key.as_ref().map(PublicKey::as_bytes)], read_note)
+    }
+
+    /// Proves the entry at `position` against `note`, a checkpoint of its log.
+    pub(crate) fn prove(&mut self, position: Position, note: SignedCheckpoint) -> Result<TlogProof> {
+        let path = self.subtree_roots(
+            position.log(),
+            merkle::inclusion_ranges(position.index(), note.checkpoint.size),
+        )?;
+        Ok(TlogProof { index: position.index(), path, note })
+    }
+
+    /// The roots of ranges that [`merkle`] asks for.
+    pub(crate) fn subtree_roots(&mut self, log: u32, ranges: Vec<Range<u64>>) -> Result<Vec<Hash>> {
+        ranges.into_iter().map(|range| Ok(join(&self.perfect_roots(log, range)?))).collect()
+    }
+
+    /// The roots of the perfect subtrees that make up `range`, from left to right.
+    fn perfect_roots(&mut self, log: u32, mut range: Range<u64>) -> Result<Vec<Hash>> {
+        let (mut heights, mut last_entries) = (Vec::new(), Vec::new());
+        while !range.is_empty() {
+            let height = (range.end - range.start).ilog2();
+            range.start += 1 << height;
+            heights.push(height as usize);
+            last_entries.push(row![Position::new(log, range.start - 1).0]);
+        }
+        let mut roots = Vec::new();
+        self.each("SELECT entry, nodes FROM ledger WHERE position = $1", &last_entries, |index, row| {
+            roots.extend(match heights[index].checked_sub(1) {
+                None => Some(merkle::leaf(row.get::<&[u8]>(0)?)),
+                Some(node) => row.get::<&[u8]>(1)?.as_chunks().0.get(node).copied().map(Hash),
+            });
+            Ok(())
+        })?;
+        if roots.len() == heights.len() {
+            Ok(roots)
+        } else {
+            Err(Error::damaged("a ledger entry is missing"))
+        }
+    }
+
+    fn read_head(&mut self, sql: &str) -> Result<Head> {
+        let head = self.first(sql, [], |row| {
+            Ok(Head {
+                log: row.get(0)?,
+                origin: row.get(1)?,
+                size: row.get(2)?,
+                key: row.get(3)?,
+                halted: row.get(4)?,
+            })
+        })?;
+        head.ok_or_else(|| Error::damaged("the ledger has no head"))
+    }
+}
+
+fn read_note(row: &dyn Row) -> Result<SignedCheckpoint> {
+    SignedCheckpoint::parse(row.get(0)?).ok_or_else(|| Error::damaged("a checkpoint cannot be read"))
+}
+
+/// The root over perfect subtrees of falling size.
+fn join(roots: &[Hash]) -> Hash {
+    roots
+        .iter()
+        .rev()
+        .copied()
+        .reduce(|right, left| merkle::node(left, right))
+        .unwrap_or_else(|| merkle::root(&[]))
+}

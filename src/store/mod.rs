@@ -1,0 +1,110 @@
+//! The only code that touches the database and the key files.
+
+mod backend;
+mod intake;
+mod keys;
+pub(crate) mod ledger;
+pub(crate) mod queue;
+pub(crate) mod runs;
+pub(crate) mod seals;
+mod sqlite;
+mod tx;
+mod vault;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::backend::Backend;
+pub(crate) use self::backend::{Access, Job, Millis};
+pub(crate) use self::intake::Arrival;
+pub use self::keys::generate_keys;
+pub(crate) use self::tx::Tx;
+use crate::config::{Config, Role};
+use crate::error::{Result, StoreError};
+use crate::files;
+
+/// The version of `schema.sql` and of the facts in it.
+const VERSION: i64 = 1;
+
+/// An open store with its settings. Clones share it, and other processes can use it at the same time.
+#[derive(Clone)]
+pub struct Store {
+    backend: Arc<dyn Backend>,
+    config: Arc<Config>,
+}
+
+impl Store {
+    /// Opens the store, and makes it and its keys if there is none yet.
+    pub fn open_or_create(config: Config) -> Result<Self> {
+        // A process that only receives must never come to hold a signing key.
+        let create = config.role == Role::All;
+        Self::connect(config, create)
+    }
+
+    /// Opens a store that exists.
+    pub fn open(config: Config) -> Result<Self> {
+        Self::connect(config, false)
+    }
+
+    /// The settings that it was opened with.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// Copies the live store and its keys to `folder`, which can then serve as a data folder.
+    pub fn backup(&self, folder: &Path) -> Result<()> {
+        files::create_private_folder(folder)?;
+        self.backend.backup(folder)?;
+        self.copy_keys(&folder.join("keys"))
+    }
+
+    pub(crate) fn begin(&self, access: Access) -> Result<Tx<'_>> {
+        self.backend.begin(access).map(Tx)
+    }
+
+    /// Runs `work` in a transaction, and commits if it succeeds.
+    pub(crate) fn with<T>(&self, access: Access, work: impl FnOnce(&mut Tx) -> Result<T>) -> Result<T> {
+        let mut tx = self.begin(access)?;
+        let result = work(&mut tx)?;
+        tx.commit()?;
+        Ok(result)
+    }
+
+    /// Whether this process is the one to do `job`. Being wrong about that wastes work, and nothing more.
+    pub(crate) fn lead(&self, job: Job) -> Result<bool> {
+        self.backend.lead(job)
+    }
+
+    pub(crate) fn purge(&self) -> Result<()> {
+        self.backend.purge()
+    }
+
+    fn connect(config: Config, create: bool) -> Result<Self> {
+        config.check()?;
+        let (backend, place): (Arc<dyn Backend>, _) = match &config.store {
+            None => {
+                (Arc::new(sqlite::Sqlite::open(&config.data, create)?), config.data.display().to_string())
+            }
+            Some(_) => {
+                return Err(
+                    crate::config::ConfigError::at("store", "PostgreSQL needs the `server` feature").into()
+                );
+            }
+        };
+        let store = Self { backend, config: Arc::new(config) };
+        store.with(if create { Access::Write } else { Access::Read }, |tx| {
+            match tx.0.version(create.then_some(include_str!("schema.sql")))? {
+                Some(VERSION) => Ok(()),
+                Some(version) => Err(StoreError::TooNew(version).into()),
+                None if create => store.found(tx),
+                None => Err(StoreError::Absent(place).into()),
+            }
+        })?;
+        Ok(store)
+    }
+}
+
+pub(crate) fn millis(duration: Duration) -> Millis {
+    duration.as_millis().min(1 << 60) as Millis
+}

@@ -1,0 +1,258 @@
+//! The rows of runs: finding, locking, listing and scheduling them.
+
+use compact_str::CompactString;
+
+use super::backend::{Found, Millis, Row, row};
+use super::tx::Tx;
+use crate::error::{Error, Result};
+use crate::evidence::{Hash, ReceiptId, RunId, Verdict};
+use crate::vault::Tag;
+
+const COLUMNS: &str = "no, trace, first_seen, last_seen, opened, due, has_root, parts, head_parts, records, \
+    revision, forced, failures, problem, kept, receipt_id, digest, verdict, calls, service, conversation";
+
+/// A run that has failed this often is set aside.
+pub(crate) const MAX_FAILURES: u32 = 3;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct RunRow {
+    pub(crate) no: i64,
+    pub(crate) id: RunId,
+    pub(crate) first_seen: Millis,
+    pub(crate) last_seen: Millis,
+    /// When the first span came that is not sealed yet.
+    pub(crate) opened: Millis,
+    /// When the sealer looks at it next. `None` if every span is sealed.
+    pub(crate) due: Option<Millis>,
+    /// Whether a span without a parent, or with a remote one, has arrived.
+    pub(crate) has_root: bool,
+    pub(crate) parts: u32,
+    /// How many of the first parts have no rows in `spans`.
+    pub(super) head_parts: u32,
+    pub(crate) records: u32,
+    /// 0 before the first seal.
+    pub(crate) revision: u32,
+    /// How often it was sealed without having gone quiet.
+    pub(crate) forced: u32,
+    pub(crate) failures: u32,
+    pub(crate) problem: Option<String>,
+    pub(crate) kept: Kept,
+    pub(crate) latest: Option<Latest>,
+    /// The row is not in the table yet.
+    pub(super) is_new: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Kept {
+    #[default]
+    Everything = 0,
+    Evidence = 1,
+    /// Only this row and the ledger entries.
+    Nothing = 2,
+}
+
+/// What listings and the next seal need of the latest revision.
+#[derive(Clone, Debug)]
+pub(crate) struct Latest {
+    pub(crate) receipt_id: ReceiptId,
+    /// A hash of what the manifest says, whatever its revision.
+    pub(crate) digest: Hash,
+    pub(crate) verdict: Verdict,
+    pub(crate) calls: u64,
+    pub(crate) service: Option<CompactString>,
+    pub(crate) conversation: Option<Tag>,
+}
+
+/// Which runs to list.
+#[derive(Default)]
+pub(crate) struct Selection<'a> {
+    pub(crate) service: Option<&'a str>,
+    pub(crate) conversation: Option<Tag>,
+    pub(crate) since: Option<Millis>,
+    pub(crate) until: Option<Millis>,
+}
+
+/// How far sealing is behind.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Backlog {
+    pub(crate) earliest_due: Option<Millis>,
+    pub(crate) set_aside: u64,
+}
+
+impl Tx<'_> {
+    /// `traces` must be sorted, so that two transactions cannot wait for each other. It says which to create.
+    pub(crate) fn lock_runs(&mut self, traces: &[(RunId, bool)]) -> Result<Vec<Option<RunRow>>> {
+        let found = self.0.lock_runs(traces)?;
+        let stored =
+            found.iter().filter_map(|found| if let Found::Stored(no) = found { Some(*no) } else { None });
+        let mut stored = self.runs(&stored.collect::<Vec<_>>())?.into_iter();
+        let row = |(found, &(id, _))| match found {
+            Found::Absent => None,
+            Found::Free(no) => Some(RunRow { no, id, is_new: true, ..RunRow::default() }),
+            Found::Stored(_) => stored.next(),
+        };
+        Ok(found.into_iter().zip(traces).map(row).collect())
+    }
+
+    pub(crate) fn runs(&mut self, numbers: &[i64]) -> Result<Vec<RunRow>> {
+        let params: Vec<_> = numbers.iter().map(|&no| row![no]).collect();
+        let runs = self.all(&format!("SELECT {COLUMNS} FROM runs WHERE no = $1"), &params, read)?;
+        if runs.len() == numbers.len() { Ok(runs) } else { Err(Error::damaged("a run's row is missing")) }
+    }
+
+    /// The numbers of up to two runs whose ids are in the range.
+    pub(crate) fn runs_between(&mut self, low: &[u8; 16], high: &[u8; 16]) -> Result<Vec<i64>> {
+        self.all(
+            "SELECT no FROM runs_by_trace WHERE trace BETWEEN $1 AND $2 LIMIT 2",
+            &[row![low, high]],
+            |row| row.get(0),
+        )
+    }
+
+    pub(crate) fn due_runs(&mut self, by: Millis, limit: usize) -> Result<Vec<RunRow>> {
+        self.all(
+            &format!("SELECT {COLUMNS} FROM runs WHERE due <= $1 ORDER BY due LIMIT $2"),
+            &[row![by, limit]],
+            read,
+        )
+    }
+
+    /// The newest selected runs whose numbers are below `before`.
+    pub(crate) fn list_runs(
+        &mut self,
+        selection: &Selection,
+        before: i64,
+        limit: usize,
+    ) -> Result<Vec<RunRow>> {
+        let sql = format!(
+            "SELECT {COLUMNS} FROM runs WHERE no < $1 AND last_seen >= $2 AND first_seen < $3 \
+             AND (service = $4 OR $4 IS NULL) AND (conversation = $5 OR $5 IS NULL) ORDER BY no DESC LIMIT $6"
+        );
+        let (since, until) = (selection.since.unwrap_or(Millis::MIN), selection.until.unwrap_or(Millis::MAX));
+        self.all(
+            &sql,
+            &[row![before, since, until, selection.service, selection.conversation.map(|tag| tag.0), limit]],
+            read,
+        )
+    }
+
+    /// The oldest runs whose numbers are above `after`.
+    pub(crate) fn runs_after(&mut self, after: i64, limit: usize) -> Result<Vec<RunRow>> {
+        self.all(
+            &format!("SELECT {COLUMNS} FROM runs WHERE no > $1 ORDER BY no LIMIT $2"),
+            &[row![after, limit]],
+            read,
+        )
+    }
+
+    pub(crate) fn backlog(&mut self) -> Result<Backlog> {
+        let sql = "SELECT (SELECT min(due) FROM runs WHERE due IS NOT NULL), \
+                   (SELECT count(*) FROM runs WHERE failures > 0 AND failures >= $1)";
+        let backlog = self.first(sql, row![MAX_FAILURES], |row| {
+            Ok(Backlog { earliest_due: row.get(0)?, set_aside: row.get(1)? })
+        })?;
+        Ok(backlog.unwrap_or_default())
+    }
+
+    /// Makes runs due that a clock step put into the future.
+    pub(crate) fn reschedule(&mut self, now: Millis) -> Result<()> {
+        let future =
+            "UPDATE runs SET due = $1, last_seen = $1, opened = $1 WHERE due > $1 AND last_seen > $2";
+        self.execute(future, &[row![now, now + 1000]])
+    }
+
+    /// Writes the columns that arriving spans change, which are all that a receiver may write.
+    pub(super) fn save_arrivals<'r>(&mut self, runs: impl Iterator<Item = &'r RunRow>) -> Result<()> {
+        let (mut new, mut changed) = (Vec::new(), Vec::new());
+        for run in runs {
+            let state = row![
+                run.no,
+                run.first_seen,
+                run.last_seen,
+                run.opened,
+                run.due,
+                run.has_root,
+                run.parts,
+                run.head_parts,
+                run.records
+            ];
+            match run.is_new {
+                true => new.push(std::array::from_fn::<_, 10, _>(|column| {
+                    state.get(column).copied().unwrap_or((&run.id.0).into())
+                })),
+                false => changed.push(state),
+            }
+        }
+        self.insert(
+            "runs (no, first_seen, last_seen, opened, due, has_root, parts, head_parts, records, trace)",
+            &new,
+        )?;
+        let sql = "UPDATE runs SET first_seen = $2, last_seen = $3, opened = $4, due = $5, has_root = $6, parts = $7, \
+                   head_parts = $8, records = $9 WHERE no = $1";
+        self.execute(sql, &changed)
+    }
+
+    /// Writes the columns that the sealer changes, for runs that this transaction has locked.
+    pub(crate) fn save_progress(&mut self, runs: &[RunRow]) -> Result<()> {
+        let rows = runs.iter().map(|run| {
+            let latest = run.latest.as_ref();
+            row![
+                run.no,
+                run.opened,
+                run.due,
+                run.revision,
+                run.forced,
+                run.failures,
+                run.problem.as_deref(),
+                run.kept as i64,
+                latest.map(|latest| &latest.receipt_id.0),
+                latest.map(|latest| &latest.digest.0),
+                latest.map(|latest| latest.verdict as i64),
+                latest.map(|latest| latest.calls),
+                latest.and_then(|latest| latest.service.as_deref()),
+                latest.and_then(|latest| latest.conversation).map(|tag| tag.0),
+            ]
+        });
+        let sql = "UPDATE runs SET opened = $2, due = $3, revision = $4, forced = $5, failures = $6, problem = $7, kept = $8, \
+                   receipt_id = $9, digest = $10, verdict = $11, calls = $12, service = $13, conversation = $14 WHERE no = $1";
+        self.execute(sql, &rows.collect::<Vec<_>>())
+    }
+}
+
+fn read(row: &dyn Row) -> Result<RunRow> {
+    fn variant<T: Copy>(row: &dyn Row, column: usize, variants: [T; 3]) -> Result<T> {
+        variants
+            .get(row.get::<usize>(column)?)
+            .copied()
+            .ok_or_else(|| Error::damaged("a run's row has an unknown value"))
+    }
+    let latest = |receipt_id| {
+        Ok::<_, Error>(Latest {
+            receipt_id: ReceiptId(receipt_id),
+            digest: Hash(row.get(16)?),
+            verdict: variant(row, 17, [Verdict::Safe, Verdict::Uncertain, Verdict::Unsafe])?,
+            calls: row.get(18)?,
+            service: row.get::<Option<&str>>(19)?.map(Into::into),
+            conversation: row.get::<Option<u64>>(20)?.map(Tag),
+        })
+    };
+    Ok(RunRow {
+        no: row.get(0)?,
+        id: RunId(row.get(1)?),
+        first_seen: row.get(2)?,
+        last_seen: row.get(3)?,
+        opened: row.get(4)?,
+        due: row.get(5)?,
+        has_root: row.get(6)?,
+        parts: row.get(7)?,
+        head_parts: row.get(8)?,
+        records: row.get(9)?,
+        revision: row.get(10)?,
+        forced: row.get(11)?,
+        failures: row.get(12)?,
+        problem: row.get(13)?,
+        kept: variant(row, 14, [Kept::Everything, Kept::Evidence, Kept::Nothing])?,
+        latest: row.get::<Option<_>>(15)?.map(latest).transpose()?,
+        is_new: false,
+    })
+}

@@ -1,0 +1,157 @@
+-- The tables of both stores. BLOB is BYTEA in PostgreSQL, and INTEGER is BIGINT.
+-- Every key is an integer that rises with time, so that writes touch few pages.
+-- Times are milliseconds since 1970 by the store's clock.
+
+-- One row. Locking it gives the right to extend the ledger.
+CREATE TABLE head (
+    log INTEGER NOT NULL,
+    origin TEXT NOT NULL,
+    size INTEGER NOT NULL,
+    signing_key BLOB NOT NULL,
+    halted TEXT
+);
+
+CREATE TABLE signing_keys (
+    no INTEGER PRIMARY KEY,
+    key BLOB NOT NULL UNIQUE,
+    since INTEGER NOT NULL
+);
+
+-- One row, with the fingerprint of the vault key.
+CREATE TABLE identity (
+    version INTEGER NOT NULL,
+    vault BLOB
+);
+
+CREATE TABLE runs (
+    no INTEGER PRIMARY KEY,
+    trace BLOB NOT NULL,
+    -- Written when spans arrive.
+    first_seen INTEGER NOT NULL DEFAULT 0,
+    last_seen INTEGER NOT NULL DEFAULT 0,
+    opened INTEGER NOT NULL DEFAULT 0,
+    due INTEGER,
+    has_root INTEGER NOT NULL DEFAULT 0,
+    parts INTEGER NOT NULL DEFAULT 0,
+    head_parts INTEGER NOT NULL DEFAULT 0,
+    records INTEGER NOT NULL DEFAULT 0,
+    -- Written by the sealer.
+    revision INTEGER NOT NULL DEFAULT 0,
+    forced INTEGER NOT NULL DEFAULT 0,
+    failures INTEGER NOT NULL DEFAULT 0,
+    problem TEXT,
+    kept INTEGER NOT NULL DEFAULT 0,
+    receipt_id BLOB,
+    digest BLOB,
+    verdict INTEGER,
+    calls INTEGER,
+    service TEXT,
+    conversation INTEGER
+);
+CREATE INDEX runs_due ON runs (due) WHERE due IS NOT NULL;
+CREATE INDEX runs_failing ON runs (failures) WHERE failures > 0;
+
+-- What one request added to one run. The id is the run's number and the part's.
+CREATE TABLE parts (
+    id INTEGER PRIMARY KEY,
+    records BLOB NOT NULL,
+    vault INTEGER
+);
+
+-- Which part has a span. A run's first few small parts are searched instead.
+CREATE TABLE spans (
+    run INTEGER NOT NULL,
+    record INTEGER NOT NULL,
+    part INTEGER NOT NULL,
+    PRIMARY KEY (run, record)
+) WITHOUT ROWID;
+
+-- A wrapped key, and where its ciphertext is: a range of bytes in the pieces from `piece` on.
+-- Rows are only appended or overwritten in place, so no stale copy of a key stays in a page.
+CREATE TABLE vault_keys (
+    id INTEGER PRIMARY KEY,
+    key BLOB NOT NULL,
+    piece INTEGER NOT NULL,
+    start INTEGER NOT NULL,
+    length INTEGER NOT NULL
+);
+
+-- The ciphertexts of one commit, joined and cut into pieces. `keys` is how many there are from `first_key` on.
+CREATE TABLE vault (
+    id INTEGER PRIMARY KEY,
+    first_key INTEGER NOT NULL,
+    keys INTEGER NOT NULL,
+    bytes BLOB NOT NULL
+);
+
+-- A position is the log's number and the entry's index. `nodes` are the roots of the subtrees
+-- that this entry completes, the smallest first.
+CREATE TABLE ledger (
+    position INTEGER PRIMARY KEY,
+    entry BLOB NOT NULL,
+    nodes BLOB NOT NULL,
+    receipt_id BLOB NOT NULL,
+    run INTEGER,
+    revision INTEGER NOT NULL
+);
+
+-- The position is that of the checkpoint's size.
+CREATE TABLE checkpoints (
+    position INTEGER PRIMARY KEY,
+    signing_key BLOB NOT NULL,
+    note TEXT NOT NULL
+);
+
+-- The id is the run's number and the revision.
+CREATE TABLE revisions (
+    id INTEGER PRIMARY KEY,
+    position INTEGER NOT NULL
+);
+
+-- `roots` has the Merkle root of each chunk of the manifest's calls.
+CREATE TABLE seals (
+    position INTEGER PRIMARY KEY,
+    receipt TEXT NOT NULL,
+    params TEXT NOT NULL,
+    roots BLOB NOT NULL
+);
+
+-- The id is the seal's position and the chunk's number. The first chunk begins with the header.
+CREATE TABLE manifests (
+    id INTEGER PRIMARY KEY,
+    text TEXT NOT NULL
+);
+
+CREATE TABLE queue (
+    id INTEGER PRIMARY KEY,
+    signal INTEGER NOT NULL,
+    size INTEGER NOT NULL,
+    request BLOB NOT NULL
+);
+
+-- Copies that the next hop refused for good.
+CREATE TABLE set_aside (
+    id INTEGER PRIMARY KEY,
+    signal INTEGER NOT NULL,
+    size INTEGER NOT NULL,
+    request BLOB NOT NULL
+);
+
+-- Sums that writers add to. Each has its own slot, so that none waits for another.
+CREATE TABLE counters (
+    name TEXT NOT NULL,
+    slot INTEGER NOT NULL,
+    total INTEGER NOT NULL,
+    PRIMARY KEY (name, slot)
+) WITHOUT ROWID;
+
+CREATE TABLE withheld (
+    key TEXT PRIMARY KEY,
+    total INTEGER NOT NULL
+) WITHOUT ROWID;
+
+-- How far a background job has got.
+CREATE TABLE cursors (
+    job TEXT PRIMARY KEY,
+    position INTEGER NOT NULL
+) WITHOUT ROWID;

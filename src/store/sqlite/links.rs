@@ -1,0 +1,136 @@
+//! The parent links of ordinary traces. Nearly all expire unread, so a trace costs no row of its own.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashSet;
+use rusqlite::{Connection, Result};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::evidence::RunId;
+use crate::store::Millis;
+
+/// How many traces wait before they are indexed.
+const BATCH: usize = 32_768;
+
+/// A trace's hash, then a pack's id. In big-endian order, these sort by hash, and the first byte is the bucket.
+type Pair = [u8; 12];
+type TraceHash = [u8; 4];
+
+/// The pairs of the packs after the mark. It is read from the table, so it also has those of other processes.
+#[derive(Default)]
+pub(super) struct LinkTail {
+    pairs: Vec<Pair>,
+    mark: i64,
+    newest: i64,
+}
+
+impl LinkTail {
+    pub(super) fn put(&mut self, db: &Connection, links: &[(RunId, &[u8])], now: Millis) -> Result<()> {
+        for links in links.chunks(BATCH / 8) {
+            self.catch_up(db)?;
+            if self.pairs.len() >= BATCH {
+                self.index(db)?;
+            }
+            let hashes: Vec<u8> = links.iter().flat_map(|(trace, _)| hash(trace)).collect();
+            let mut pack = Vec::with_capacity(links.iter().map(|(_, records)| 20 + records.len()).sum());
+            for (trace, records) in links {
+                pack.extend_from_slice(&trace.0);
+                pack.extend_from_slice(&(records.len() as u32).to_le_bytes());
+                pack.extend_from_slice(records);
+            }
+            // Ids go on rising when every pack has expired, so that no process takes a new pack for one it has read.
+            let mut next_id =
+                db.prepare_cached("UPDATE indexed SET last_link = last_link + 1 RETURNING last_link")?;
+            let id: i64 = next_id.query_row([], |row| row.get(0))?;
+            db.prepare_cached("INSERT INTO links VALUES (?, ?, ?, ?)")?.execute((id, now, hashes, pack))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn find(&mut self, db: &Connection, traces: &[RunId]) -> Result<Vec<(RunId, Vec<u8>)>> {
+        if !db.prepare_cached("SELECT 1 FROM links")?.exists([])? {
+            return Ok(Vec::new());
+        }
+        self.catch_up(db)?;
+        let mut hashes: Vec<TraceHash> = traces.iter().map(hash).collect();
+        hashes.sort_unstable();
+        let wanted: HashSet<&[u8]> = hashes.iter().map(|hash| &hash[..]).collect();
+        let mut packs: BTreeSet<i64> =
+            self.pairs.iter().filter(|pair| wanted.contains(&pair[..4])).map(pack_id).collect();
+
+        let mut buckets = db.prepare_cached("SELECT pairs FROM link_index WHERE bucket = ?")?;
+        for hashes in hashes.chunk_by(|a, b| a[0] == b[0]).filter(|_| self.mark > 0) {
+            let mut rows = buckets.query([hashes[0][0]])?;
+            while let Some(row) = rows.next()? {
+                let pairs: &[Pair] = row.get_ref(0)?.as_blob()?.as_chunks().0;
+                for hash in hashes {
+                    let first = pairs.partition_point(|pair| pair[..4] < hash[..]);
+                    packs
+                        .extend(pairs[first..].iter().take_while(|pair| pair.starts_with(hash)).map(pack_id));
+                }
+            }
+        }
+
+        let traces: HashSet<&RunId> = traces.iter().collect();
+        let mut found = Vec::new();
+        let mut read = db.prepare_cached("SELECT pack FROM links WHERE id = ?")?;
+        for id in packs {
+            if let Some(row) = read.query([id])?.next()? {
+                let links = unpack(row.get_ref(0)?.as_blob()?).filter(|(trace, _)| traces.contains(trace));
+                found.extend(links.map(|(trace, records)| (trace, records.to_vec())));
+            }
+        }
+        Ok(found)
+    }
+
+    fn catch_up(&mut self, db: &Connection) -> Result<()> {
+        let mark = db.prepare_cached("SELECT links FROM indexed")?.query_row([], |row| row.get(0))?;
+        if mark != self.mark {
+            self.pairs.clear();
+            (self.mark, self.newest) = (mark, mark);
+        }
+        let mut newer = db.prepare_cached("SELECT id, hashes FROM links WHERE id > ?")?;
+        let mut rows = newer.query([self.newest])?;
+        while let Some(row) = rows.next()? {
+            self.newest = row.get(0)?;
+            for hash in row.get_ref(1)?.as_blob()?.chunks_exact(4) {
+                let mut pair = [0; 12];
+                pair[..4].copy_from_slice(hash);
+                pair[4..].copy_from_slice(&self.newest.to_be_bytes());
+                self.pairs.push(pair);
+            }
+        }
+        Ok(())
+    }
+
+    fn index(&mut self, db: &Connection) -> Result<()> {
+        self.pairs.sort_unstable_by_key(|&[a, b, c, d, ..]| u32::from_be_bytes([a, b, c, d]));
+        let mut expire = db.prepare_cached(
+            "DELETE FROM link_index WHERE bucket = ? AND newest < (SELECT min(id) FROM links)",
+        )?;
+        let mut insert = db.prepare_cached("INSERT INTO link_index VALUES (?, ?, ?)")?;
+        for bucket in self.pairs.chunk_by(|a, b| a[0] == b[0]) {
+            expire.execute([bucket[0][0]])?;
+            insert.execute((bucket[0][0], self.newest, bucket.as_flattened()))?;
+        }
+        db.execute("UPDATE indexed SET links = ?", [self.newest]).map(drop)
+    }
+}
+
+fn hash(trace: &RunId) -> TraceHash {
+    (xxh3_64(&trace.0) as u32).to_be_bytes()
+}
+
+fn pack_id(&[_, _, _, _, ref id @ ..]: &Pair) -> i64 {
+    i64::from_be_bytes(*id)
+}
+
+fn unpack(mut pack: &[u8]) -> impl Iterator<Item = (RunId, &[u8])> {
+    std::iter::from_fn(move || {
+        let (trace, rest) = pack.split_first_chunk()?;
+        let (length, rest) = rest.split_first_chunk()?;
+        let records;
+        (records, pack) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+        Some((RunId(*trace), records))
+    })
+}
