@@ -1,3 +1,82 @@
-//! Evidence of an AI agent's tool calls.
+//! Proves which tools an AI agent ran, in what order and with what outcome, without showing their content.
+//!
+//! | feature | adds |
+//! |---|---|
+//! | none | [`evidence`]: the formats and their verification |
+//! | `engine` | [`Store`], [`Recorder`] and [`Sealer`], on an embedded database |
+//! | `processor` | a span processor for `opentelemetry_sdk` |
+//! | `server` | the `spanseal` command, with its receivers and PostgreSQL |
+//!
+//! From an OTLP request to a disclosure that a client has verified:
+//!
+//! ```
+//! # #[cfg(feature = "engine")]
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! use spanseal::evidence::{Timestamp, Trust, verify};
+//! use spanseal::{Config, Encoding, Recorder, Sealer, Signal, Store};
+//!
+//! let request = br#"{"resourceSpans": [{"scopeSpans": [{"spans": [{
+//!     "traceId": "5b8efff798038103d269b633813fc60c", "spanId": "eee19b7ec3c1b174",
+//!     "name": "execute_tool get_weather",
+//!     "attributes": [{"key": "gen_ai.tool.call.arguments", "value": {"stringValue": "{\"city\": \"Bern\"}"}}]
+//! }]}]}]}"#;
+//!
+//! # let folder = tempfile::tempdir()?;
+//! let store = Store::open_or_create(Config::in_folder(folder.path()))?;
+//! let recorded = Recorder::new(&store)?.record(Signal::Traces, Encoding::Json, request)?;
+//! Sealer::new(&store)?.seal(&recorded.runs)?;
+//! let file = store.disclose("5b8efff7", 1, &["arguments"])?.to_json();
+//!
+//! let verified = verify(file.as_bytes(), &Trust::keys(store.public_keys()?), Timestamp::now())?;
+//! assert_eq!(verified.run.unwrap().disclosures[0].canonical, r#"{"city":"Bern"}"#);
+//! # Ok(())
+//! # }
+//! # #[cfg(not(feature = "engine"))]
+//! # fn main() {}
+//! ```
+
+// The smaller builds leave out the only callers of some shared code.
+#![cfg_attr(not(all(feature = "server", feature = "processor")), allow(dead_code, unused_imports))]
+
 pub mod evidence;
 mod json;
+
+#[cfg(feature = "engine")]
+mod archive;
+#[cfg(feature = "engine")]
+mod capture;
+#[cfg(feature = "engine")]
+pub mod config;
+#[cfg(feature = "engine")]
+pub mod error;
+#[cfg(feature = "engine")]
+mod files;
+#[cfg(feature = "engine")]
+mod otlp;
+#[cfg(feature = "engine")]
+mod recorder;
+#[cfg(feature = "engine")]
+mod sealer;
+#[cfg(feature = "engine")]
+mod store;
+#[cfg(feature = "engine")]
+mod vault;
+
+#[cfg(feature = "server")]
+mod api;
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod cli;
+#[cfg(feature = "server")]
+mod server;
+
+#[cfg(feature = "engine")]
+pub use self::{
+    archive::{Filter, RunState, RunSummary},
+    config::Config,
+    error::Error,
+    otlp::{Signal, item::Refusal},
+    recorder::{Encoding, Recorded, Recorder},
+    sealer::Sealer,
+    store::{Store, generate_keys},
+};

@@ -1,0 +1,132 @@
+//! `spanseal runs` and `spanseal show`.
+
+use std::borrow::Cow;
+
+use humantime_serde::re::humantime::parse_duration;
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
+
+use super::terminal::{json_line, out, table, warn};
+use super::{report, word};
+use crate::evidence::{Timestamp, Trust, Verified, verify};
+use crate::{Filter, RunState, RunSummary, Store};
+
+#[derive(clap::Args)]
+pub(super) struct FilterArgs {
+    /// Only runs of this service
+    #[arg(long, value_name = "NAME", group = "filter")]
+    service: Option<String>,
+    /// Only runs with this conversation id
+    #[arg(long, value_name = "ID", group = "filter")]
+    conversation: Option<String>,
+    /// Only runs received since this time: 2027-01-31, 2027-01-31T08:00Z, or 24h for a day ago
+    #[arg(long, value_name = "TIME", group = "filter", value_parser = parse_time)]
+    since: Option<Timestamp>,
+    /// Only runs received before this time
+    #[arg(long, value_name = "TIME", group = "filter", value_parser = parse_time)]
+    until: Option<Timestamp>,
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("filter").multiple(true))]
+pub(super) struct ListArgs {
+    #[command(flatten)]
+    filter: FilterArgs,
+    /// The most runs to list [default: 50, with --json 10000]
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+    /// List every run
+    #[arg(long, conflicts_with = "limit")]
+    all: bool,
+    /// Print one JSON object for each run
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub(super) struct ShowArgs {
+    /// A trace id, a receipt id or an unambiguous prefix
+    run: String,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) fn list(store: &Store, args: ListArgs) -> anyhow::Result<()> {
+    let limit = args.limit.unwrap_or(if args.json { 10_000 } else { 50 });
+    let filter = args.filter.into();
+    let mut runs = store.runs(&filter)?;
+    let mut shown = runs.by_ref().take(if args.all { usize::MAX } else { limit }).peekable();
+    if shown.peek().is_none() && !args.json {
+        warn("There is no such run yet. Send spans to `spanseal serve`, or seal files with `spanseal seal`.");
+    }
+    while shown.peek().is_some() {
+        let page: Vec<_> = shown.by_ref().take(1000).collect::<Result<_, _>>()?;
+        let heads = ["run", "last span (UTC)", "service", "calls", "revision", "verdict", "state"];
+        out(if args.json {
+            page.iter().map(json_line).collect()
+        } else {
+            table("", heads, &page.iter().map(row).collect::<Vec<_>>())
+        })?;
+    }
+    if runs.next().is_some() {
+        warn(format_args!("These are the newest {limit}. --all lists the rest."));
+    }
+    Ok(())
+}
+
+pub(super) fn show(store: &Store, args: &ShowArgs) -> anyhow::Result<()> {
+    let verified = check(store, &store.bundle(&args.run)?.to_json())?;
+    warn_if_open(&store.run(&args.run)?);
+    Ok(out(if args.json { json_line(&report::to_json(&verified)) } else { report::describe(&verified) })?)
+}
+
+/// Verifies one of the store's own bundles, whether or not it has expired since.
+fn check(store: &Store, bundle: &str) -> anyhow::Result<Verified> {
+    Ok(verify(bundle.as_bytes(), &Trust::keys(store.public_keys()?), Timestamp::MIN)?)
+}
+
+pub(super) fn warn_if_open(run: &RunSummary) {
+    if run.state != RunState::Sealed {
+        warn(format_args!(
+            "Run {} has newer spans that are not sealed yet; another revision may follow.",
+            run.run_id
+        ));
+    }
+}
+
+fn row(run: &RunSummary) -> [Cow<'static, str>; 7] {
+    let state = match &run.problem {
+        Some(problem) => format!("set aside: {problem}"),
+        None if run.erased && run.state == RunState::Sealed => "sealed, erased".into(),
+        None => word(run.state),
+    };
+    let time = run.last_seen.strftime("%F %T").to_string();
+    [
+        run.run_id.to_string(),
+        time,
+        word(&run.service),
+        word(run.call_count),
+        run.revision.to_string(),
+        word(run.verdict),
+        state,
+    ]
+    .map(Cow::from)
+}
+
+/// A time without a zone is in UTC.
+fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
+    let in_utc = || Offset::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
+    let ago = || Timestamp::now().checked_sub(parse_duration(text).ok()?).ok();
+    text.parse()
+        .ok()
+        .or_else(in_utc)
+        .or_else(ago)
+        .ok_or("give a date as 2027-01-31, a time as 2027-01-31T08:00Z, or an age as 24h")
+}
+
+impl From<FilterArgs> for Filter {
+    fn from(FilterArgs { service, conversation, since, until }: FilterArgs) -> Self {
+        Self { service, conversation, since, until }
+    }
+}

@@ -1,0 +1,200 @@
+//! `spanseal verify`, which needs no store and writes nothing.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read as _;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context as _, ensure};
+use serde::Serialize;
+
+use super::terminal::{json_line, out, printable};
+use super::{inputs, report};
+use crate::evidence::{self, Error, Issuer, PublicKey, RunId, Timestamp, Trust, Verified, compare_revisions};
+use crate::server::client;
+
+pub(super) const EXIT_STATUSES: &str = "\
+Exit status:
+  0  intact, and the issuer is confirmed
+  1  altered, expired, signed by another key, or short of what you required
+  2  the call or a file cannot be understood
+  3  intact, but no key was supplied, so anyone could have made it";
+
+/// Enough for the bundle of the largest run that can be sealed by default.
+const MAX_FILE: u64 = 1 << 30;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Bundles, receipts or folders of them; with --receipt, a manifest
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// The issuer's public key, which you got beforehand; may be repeated
+    #[arg(long, value_name = "PEM")]
+    key: Vec<PathBuf>,
+    /// The receipt of the manifest
+    #[arg(long, value_name = "FILE|URL")]
+    receipt: Option<String>,
+    /// Fail if another tool ran or may have; `name*` matches by prefix
+    #[arg(long, value_name = "TOOLS", value_delimiter = ',')]
+    allow: Option<Vec<String>>,
+    /// Fail unless the verdict is this
+    #[arg(long, value_parser = ["safe"])]
+    require: Option<String>,
+    /// Fail unless the witnesses of this tlog-policy file have cosigned
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// Print one JSON object for each file
+    #[arg(long)]
+    json: bool,
+}
+
+struct Check {
+    trust: Trust,
+    receipt: Option<Vec<u8>>,
+    now: Timestamp,
+}
+
+#[derive(Serialize)]
+struct Line<'l, T> {
+    path: &'l str,
+    status: u8,
+    problem: Option<String>,
+    #[serde(flatten)]
+    shown: Option<T>,
+}
+
+pub(super) fn run(args: &Args) -> anyhow::Result<u8> {
+    let check = Check {
+        trust: trust(args)?,
+        receipt: args.receipt.as_deref().map(receipt).transpose()?,
+        now: Timestamp::now(),
+    };
+    let files = inputs::files(&args.paths, &["json"])?;
+    ensure!(!files.is_empty(), "there is no .json file to verify in that folder");
+
+    let mut statuses = Vec::new();
+    let mut revisions: BTreeMap<RunId, BTreeMap<u32, &Path>> = BTreeMap::new();
+    for inputs::Input { path, .. } in &files {
+        let result = check.file(path);
+        let status = match &result {
+            Ok(verified) if verified.issuer == Issuer::Confirmed => 0,
+            Ok(_) => 3,
+            Err(error) => error.downcast_ref().map_or(2, Error::exit_status),
+        };
+        statuses.push(status);
+        if let Some(header) = result.as_ref().ok().and_then(|verified| verified.run.as_ref()?.header.as_ref())
+        {
+            revisions.entry(header.run_id).or_default().insert(header.revision, path);
+        }
+        // A reader that has seen enough must not change the verdict on the remaining files.
+        let _ = out(show(&path.to_string_lossy(), status, &result, args.json));
+    }
+
+    for paths in revisions.values().filter(|paths| paths.len() > 1) {
+        let runs: Vec<_> = paths.values().filter_map(|path| check.file(path).ok()?.run).collect();
+        for (earlier, later) in runs.iter().zip(runs.iter().skip(1)) {
+            let changes = compare_revisions(earlier, later);
+            let status = u8::from(!changes.vanished.is_empty());
+            statuses.push(status);
+            let numbers = |calls: &[&evidence::Call]| calls.iter().map(|call| call.seq).collect::<Vec<_>>();
+            let _ = out(match args.json {
+                false => report::describe_changes(earlier, later, &changes) + "\n",
+                true => json_line(&serde_json::json!({
+                    "run_id": later.params.run_id,
+                    "revisions": [earlier.params.revision, later.params.revision],
+                    "status": status,
+                    "vanished": numbers(&changes.vanished),
+                    "added": numbers(&changes.added),
+                    "changed": changes.changed.iter().map(|(_, call)| call.seq).collect::<Vec<_>>(),
+                })),
+            });
+        }
+    }
+    if !args.json && statuses.iter().any(|status| matches!(status, 0 | 3)) {
+        let _ = out(report::LIMITS);
+    }
+    if !args.json && files.len() > 1 {
+        let failed = statuses.iter().filter(|status| matches!(status, 1 | 2)).count();
+        let _ = out(format!(
+            "\n{} files checked, {failed} {}.\n",
+            files.len(),
+            if failed == 1 { "problem" } else { "problems" }
+        ));
+    }
+    Ok([2, 1, 3].into_iter().find(|worst| statuses.contains(worst)).unwrap_or(0))
+}
+
+pub(super) fn show(path: &str, status: u8, result: &anyhow::Result<Verified>, json: bool) -> String {
+    let problem = result.as_ref().err().map(|error| format!("{error:#}"));
+    if json {
+        return json_line(&Line { path, status, problem, shown: result.as_ref().ok().map(report::to_json) });
+    }
+    let path = printable(path);
+    let heading = match result.as_ref().map_err(|error| error.downcast_ref()) {
+        Ok(verified) => {
+            return format!("{path}: {}\n\n{}\n", report::heading(verified), report::describe(verified));
+        }
+        Err(Some(Error::Altered(_))) => "ALTERED OR UNSOUND",
+        Err(Some(Error::Unmet(_))) => "NOT ACCEPTED",
+        Err(_) => "CANNOT BE READ",
+    };
+    format!("{path}: {heading}: {}\n\n", printable(&problem.unwrap_or_default()))
+}
+
+impl Check {
+    fn file(&self, path: &Path) -> anyhow::Result<Verified> {
+        let file = read(path)?;
+        Ok(match &self.receipt {
+            Some(receipt) => evidence::verify_manifest(&file, receipt, &self.trust, self.now)?,
+            None => evidence::verify(&file, &self.trust, self.now)?,
+        })
+    }
+}
+
+fn trust(args: &Args) -> anyhow::Result<Trust> {
+    let text = |path: &PathBuf| std::fs::read_to_string(path).with_context(|| path.display().to_string());
+    let mut trust = Trust::default();
+    for path in &args.key {
+        trust.keys.extend(PublicKey::all_from_pem(&text(path)?).with_context(|| path.display().to_string())?);
+    }
+    trust.allow = args
+        .allow
+        .as_ref()
+        .map(|tools| tools.iter().map(|tool| tool.trim()).filter(|tool| !tool.is_empty()).collect());
+    trust.require_safe = args.require.is_some();
+    if let Some(path) = &args.policy {
+        trust.policy = Some(text(path)?.parse().with_context(|| path.display().to_string())?);
+    }
+    Ok(trust)
+}
+
+fn receipt(place: &str) -> anyhow::Result<Vec<u8>> {
+    if !place.starts_with("http://") && !place.starts_with("https://") {
+        return read(place.as_ref()).with_context(|| place.to_owned());
+    }
+    let fetch = async {
+        let url = place.parse()?;
+        let response =
+            client::http_client(&url, &Default::default(), Duration::from_secs(30))?.get(url).send().await?;
+        ensure!(
+            response.status().is_success(),
+            "the server answered {}; check the receipt's id",
+            response.status()
+        );
+        client::body(response, 16 << 20).await
+    };
+    super::runtime()?.block_on(fetch).context("the receipt cannot be fetched")
+}
+
+fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
+    let file = File::open(path)?;
+    let size = file.metadata()?.len();
+    let mut bytes = Vec::new();
+    if size <= MAX_FILE {
+        bytes.reserve_exact(size as usize + 1);
+        file.take(MAX_FILE + 1).read_to_end(&mut bytes)?;
+    }
+    ensure!(size.max(bytes.len() as u64) <= MAX_FILE, "the file is larger than 1 GiB, which no evidence is");
+    Ok(bytes)
+}

@@ -1,0 +1,210 @@
+//! Empties the durable queue into the next hop. A copy leaves the queue only after the next hop has answered.
+
+mod transport;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, bail};
+use bytes::Bytes;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+pub(super) use self::transport::RawCodec;
+use self::transport::{NotSent, Transport};
+use super::{Shared, Trouble, blocking};
+use crate::capture::Copy;
+use crate::config::{Exporter, Exporters, Queue};
+use crate::error::Result;
+use crate::otlp::{Signal, envelope};
+use crate::store::queue::Shelf;
+use crate::store::{Access, Job, Store};
+use crate::vault::Random;
+
+/// Small copies are joined up to this size, and this many bytes are under way at once.
+const JOINED: usize = 1 << 20;
+const ROUND: u64 = 4 << 20;
+
+/// How long copies gather before a round, and how often the queue is checked for those of other processes.
+const LINGER: Duration = Duration::from_millis(50);
+const POLL: Duration = Duration::from_millis(500);
+const LAST_CHANCE: Duration = Duration::from_secs(3);
+const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+
+/// An invalid request is not halved below this size, or a receiver that refuses everything would get every span alone.
+const SMALLEST_SUSPECT: usize = 32 << 10;
+
+pub(super) struct Forwarder {
+    transport: Transport,
+    settings: Exporter,
+    shared: Arc<Shared>,
+}
+
+/// Copies of one signal. Protobuf requests join by concatenation.
+struct Parcel {
+    signal: Signal,
+    ids: Vec<i64>,
+    request: Vec<u8>,
+}
+
+/// Why a round has to be repeated, and the pause that the next hop asked for.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Later(String, Option<Duration>);
+
+impl Forwarder {
+    pub(super) fn new(exporters: &Exporters, shared: Arc<Shared>) -> anyhow::Result<Option<Self>> {
+        let (transport, settings) = match (&exporters.otlp_http, &exporters.otlp_grpc) {
+            (None, None) => return Ok(None),
+            (Some(settings), None) => {
+                (Transport::http(settings).context("configuration, exporters.otlp_http")?, settings)
+            }
+            (None, Some(settings)) => {
+                (Transport::grpc(settings).context("configuration, exporters.otlp_grpc")?, settings)
+            }
+            _ => bail!("configuration, exporters: there can be only one; a Collector after it can fan out"),
+        };
+        Ok(Some(Self { transport, settings: settings.clone(), shared }))
+    }
+
+    pub(super) async fn run(self, stop: CancellationToken) {
+        stop.run_until_cancelled(self.forward()).await;
+        let _ =
+            timeout(LAST_CHANCE, async { while self.round().await.is_ok_and(|bytes| bytes > 0) {} }).await;
+    }
+
+    async fn forward(&self) {
+        let retry = self.settings.retry_on_failure;
+        let (mut pause, mut trouble) = (retry.initial_interval, Trouble::default());
+        loop {
+            let result = self.round().await;
+            trouble.note("forwarding", &result);
+            match result {
+                Ok(bytes) => {
+                    pause = retry.initial_interval;
+                    if bytes == 0 {
+                        let _ = timeout(POLL, self.shared.queued.notified()).await;
+                    }
+                    if bytes < JOINED {
+                        sleep(LINGER).await;
+                    }
+                }
+                Err(Later(_, asked)) => {
+                    self.shared.metrics.forward_retries.add(1);
+                    let [jitter] = Random::default().bytes().unwrap_or([128]);
+                    sleep(
+                        pause
+                            .mul_f64(0.5 + f64::from(jitter) / 256.0)
+                            .max(asked.unwrap_or(LINGER))
+                            .min(LONGEST_PAUSE),
+                    )
+                    .await;
+                    pause = pause.mul_f64(1.5).min(retry.max_interval);
+                }
+            }
+        }
+    }
+
+    /// Sends the oldest copies. Returns their size.
+    async fn round(&self) -> Result<usize, Later> {
+        let failed = |error: crate::Error| Later(error.to_string(), None);
+        let queue = self.settings.sending_queue;
+        let (parcels, dropped) =
+            blocking(&self.shared.store, move |store| take(store, queue)).await.map_err(failed)?;
+        self.shared.metrics.dropped_bytes.add(dropped);
+        let size = parcels.iter().map(|parcel| parcel.request.len()).sum();
+
+        let sends = parcels
+            .into_iter()
+            .map(async |parcel| Ok((self.deliver(parcel.signal, parcel.request.into()).await?, parcel.ids)));
+        let (mut done, mut refused, mut later) = (Vec::new(), Vec::new(), None);
+        for result in futures_util::future::join_all(sends).await {
+            match result {
+                Ok((copies, ids)) => {
+                    refused.extend(copies);
+                    done.extend(ids);
+                }
+                Err(failure) => later = Some(failure),
+            }
+        }
+        if !done.is_empty() {
+            let finish = move |store: &Store| {
+                store.with(Access::Relaxed, |tx| {
+                    tx.unshelve(Shelf::Queue, &done)?;
+                    tx.shelve(Shelf::SetAside, &refused.iter().collect::<Vec<_>>())
+                })
+            };
+            blocking(&self.shared.store, finish).await.map_err(failed)?;
+        }
+        later.map_or(Ok(size), Err)
+    }
+
+    /// Returns the parts of the request that are refused for good.
+    async fn deliver(&self, signal: Signal, request: Bytes) -> Result<Vec<Copy>, Later> {
+        let metrics = &self.shared.metrics;
+        let (mut pending, mut refused) = (vec![request], Vec::new());
+        while let Some(request) = pending.pop() {
+            let (answer, may_split) = match self.transport.send(signal, request.clone()).await {
+                Ok(rejected) => {
+                    metrics.forwarded_bytes.add(request.len() as u64);
+                    metrics.rejected_downstream.add(rejected);
+                    continue;
+                }
+                Err(NotSent::Later(answer, pause)) => return Err(Later(answer, pause)),
+                Err(NotSent::TooLarge(answer)) => (answer, true),
+                Err(NotSent::Invalid(answer)) => (answer, request.len() > SMALLEST_SUSPECT),
+                Err(NotSent::Refused(answer)) => (answer, false),
+            };
+            let halves = may_split.then(|| envelope::split(&request, request.len() / 2).ok()).flatten();
+            if let Some(halves) = halves.filter(|halves| halves.len() > 1) {
+                pending.extend(halves.into_iter().rev().map(Bytes::from));
+                continue;
+            }
+            // The first refusal is logged, and then one each time that the total has doubled.
+            let before = metrics.set_aside_bytes.get();
+            metrics.set_aside_bytes.add(request.len() as u64);
+            if before.leading_zeros() != metrics.set_aside_bytes.get().leading_zeros() {
+                tracing::warn!(
+                    "the next hop refuses {} ({answer}); they are set aside, and `spanseal queue --retry` sends them again",
+                    signal.name()
+                );
+            }
+            refused.push(Copy { signal, request: request.into() });
+        }
+        Ok(refused)
+    }
+}
+
+/// The next parcels, and how many bytes were dropped to keep the shelves within their size.
+fn take(store: &Store, queue: Queue) -> Result<(Vec<Parcel>, u64)> {
+    if !store.lead(Job::Forward)? {
+        return Ok((Vec::new(), 0));
+    }
+    let mut dropped = 0;
+    for shelf in [Shelf::SetAside].into_iter().chain(queue.drop_oldest.then_some(Shelf::Queue)) {
+        loop {
+            let excess = store.with(Access::Read, |tx| {
+                tx.shelved(shelf).and_then(|size| tx.oldest(shelf, size.saturating_sub(queue.max_bytes)))
+            })?;
+            if excess.is_empty() {
+                break;
+            }
+            dropped += store.with(Access::Relaxed, |tx| tx.unshelve(shelf, &excess))?;
+        }
+    }
+    let mut parcels: Vec<Parcel> = Vec::new();
+    store.with(Access::Read, |tx| {
+        let ids = tx.oldest(Shelf::Queue, ROUND)?;
+        tx.copies(Shelf::Queue, &ids, |id, signal, request| {
+            let fits = |parcel: &&mut Parcel| parcel.request.len() + request.len() <= JOINED;
+            match parcels.iter_mut().rfind(|parcel| parcel.signal == signal).filter(fits) {
+                Some(parcel) => {
+                    parcel.ids.push(id);
+                    parcel.request.extend_from_slice(request);
+                }
+                None => parcels.push(Parcel { signal, ids: vec![id], request: request.to_vec() }),
+            }
+        })
+    })?;
+    Ok((parcels, dropped))
+}

@@ -1,0 +1,94 @@
+//! Bounds the memory of requests under way.
+//!
+//! A request holds only what it has sent so far, so a slow sender takes nothing from others. Requests that
+//! each hold a part could then wait for each other for ever; to prevent that, one at a time may overdraw.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::reply::Failure;
+use crate::config::Limits;
+
+/// What a request may hold unreserved, so that small ones never wait behind large ones.
+const FREE: usize = 64 << 10;
+const UNIT: usize = 64 << 10;
+
+/// Each request that waits still holds its connection's buffers.
+const MAX_WAITING: usize = 256;
+/// Less than the five seconds after which a Collector gives up.
+const MAX_WAIT: Duration = Duration::from_secs(4);
+
+pub(in crate::server) struct Budget {
+    requests: Arc<Semaphore>,
+    pool: Arc<Semaphore>,
+    overdraft: Arc<Semaphore>,
+    waiting: Semaphore,
+}
+
+pub(in crate::server) struct Reservation {
+    budget: Arc<Budget>,
+    _request: OwnedSemaphorePermit,
+    held: Option<OwnedSemaphorePermit>,
+    overdraft: Option<OwnedSemaphorePermit>,
+}
+
+impl Budget {
+    pub(in crate::server) fn new(limits: Limits) -> Self {
+        let shared = |permits| Arc::new(Semaphore::new(permits));
+        Self {
+            // Both ports can be full of slow senders, and a newcomer still gets in.
+            requests: shared(2 * limits.connections + 1),
+            pool: shared((limits.in_flight_mib << 20) / UNIT),
+            overdraft: shared(1),
+            waiting: Semaphore::new(MAX_WAITING),
+        }
+    }
+
+    pub(super) fn admit(self: &Arc<Self>) -> Result<Reservation, Failure> {
+        let request = self.requests.clone().try_acquire_owned().map_err(|_| Failure::Overloaded)?;
+        Ok(Reservation { budget: self.clone(), _request: request, held: None, overdraft: None })
+    }
+}
+
+impl Reservation {
+    /// Waits until the request may hold `bytes` in all.
+    pub(super) async fn grow(&mut self, bytes: usize) -> Result<(), Failure> {
+        if self.try_grow(bytes) {
+            return Ok(());
+        }
+        let budget = self.budget.clone();
+        let _waiting = budget.waiting.try_acquire().map_err(|_| Failure::Overloaded)?;
+        tokio::select! {
+            Ok(more) = budget.pool.clone().acquire_many_owned(self.missing(bytes)) => self.hold(more),
+            Ok(overdraft) = budget.overdraft.clone().acquire_owned() => self.overdraft = Some(overdraft),
+            () = tokio::time::sleep(MAX_WAIT) => return Err(Failure::Overloaded),
+        }
+        Ok(())
+    }
+
+    pub(super) fn try_grow(&mut self, bytes: usize) -> bool {
+        let missing = self.missing(bytes);
+        if missing == 0 || self.overdraft.is_some() {
+            return true;
+        }
+        match self.budget.pool.clone().try_acquire_many_owned(missing) {
+            Ok(more) => self.hold(more),
+            Err(_) => self.overdraft = self.budget.overdraft.clone().try_acquire_owned().ok(),
+        }
+        self.missing(bytes) == 0 || self.overdraft.is_some()
+    }
+
+    fn missing(&self, bytes: usize) -> u32 {
+        let held = self.held.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
+        bytes.saturating_sub(FREE).div_ceil(UNIT).saturating_sub(held).try_into().unwrap_or(u32::MAX)
+    }
+
+    fn hold(&mut self, more: OwnedSemaphorePermit) {
+        match &mut self.held {
+            Some(held) => held.merge(more),
+            None => self.held = Some(more),
+        }
+    }
+}

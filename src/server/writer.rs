@@ -1,0 +1,92 @@
+//! The one thread that stores requests. Those that arrive during a sync share the next one.
+
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, mpsc};
+
+use tokio::sync::oneshot;
+
+use super::receiver::Reservation;
+use super::{Shared, Trouble};
+use crate::capture::Batch;
+use crate::error::{Error, StoreError};
+use crate::otlp::item::Refusal;
+
+#[derive(Clone)]
+pub(super) struct Writer(mpsc::Sender<(Batch, Waiter)>);
+
+/// The counts for the reply to a stored request.
+pub(super) struct Stored {
+    pub(super) accepted: u64,
+    pub(super) refused: u64,
+    pub(super) refusal: Option<Refusal>,
+}
+
+/// Why a request has to be sent again.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(super) enum NotStored {
+    #[error("the store cannot be written just now")]
+    Store,
+    #[error("the evidence is recorded, but the queue for the next hop is full")]
+    QueueFull,
+}
+
+struct Waiter {
+    reply: oneshot::Sender<Result<Stored, NotStored>>,
+    /// The memory stays reserved even if the sender has gone.
+    _reservation: Reservation,
+}
+
+impl Writer {
+    /// The thread ends when the last clone is dropped.
+    pub(super) fn start(shared: Arc<Shared>) -> std::io::Result<Self> {
+        let (sender, receiver) = mpsc::channel();
+        std::thread::Builder::new().name("writer".into()).spawn(move || {
+            let mut trouble = Trouble::default();
+            while let Ok(first) = receiver.recv() {
+                let (batches, waiters) = std::iter::once(first).chain(receiver.try_iter()).unzip();
+                commit(&shared, batches, waiters, &mut trouble);
+            }
+        })?;
+        Ok(Self(sender))
+    }
+
+    /// Returns after the sync.
+    pub(super) async fn write(&self, batch: Batch, reservation: Reservation) -> Result<Stored, NotStored> {
+        if batch.parts.is_empty() && batch.copies.is_empty() {
+            return Ok(Stored::of(&batch));
+        }
+        let (reply, answer) = oneshot::channel();
+        self.0.send((batch, Waiter { reply, _reservation: reservation })).map_err(|_| NotStored::Store)?;
+        answer.await.unwrap_or(Err(NotStored::Store))
+    }
+}
+
+impl Stored {
+    fn of(batch: &Batch) -> Self {
+        Self { accepted: batch.accepted, refused: batch.refused, refusal: batch.refusal }
+    }
+}
+
+fn commit(shared: &Shared, mut batches: Vec<Batch>, waiters: Vec<Waiter>, trouble: &mut Trouble) {
+    let queue = shared.store.config().exporters.any().map(|exporter| exporter.sending_queue);
+    let result = shared.recorder.commit(&mut batches, queue);
+    // Damage to one run must not fail the requests that happened to come with it.
+    if matches!(result, Err(Error::Store(StoreError::Damaged(_)))) && batches.len() > 1 {
+        return batches
+            .into_iter()
+            .zip(waiters)
+            .for_each(|(batch, waiter)| commit(shared, vec![batch], vec![waiter], trouble));
+    }
+    trouble.note("storing spans", &result);
+    match result {
+        Ok(_) => shared.queued.notify_one(),
+        Err(_) => shared.interrupted.store(true, Ordering::Relaxed),
+    }
+    for (batch, waiter) in batches.iter().zip(waiters) {
+        let _ = waiter.reply.send(match &result {
+            Ok(committed) if committed.queue_full && !batch.copies.is_empty() => Err(NotStored::QueueFull),
+            Ok(_) => Ok(Stored::of(batch)),
+            Err(_) => Err(NotStored::Store),
+        });
+    }
+}
