@@ -7,7 +7,8 @@ from senders import run_agent
 FOUND = ("find_order", "call_1", "ok", None)
 DECLINED = ("charge_card", "call_2", "error", None)
 APPROVED = ("refund_order", "call_3", "ok", True)
-DENIED = ("close_account", "call_4", "denied", False)
+# The same tool as in the approved call, so that only the id tells the two apart.
+DENIED = ("refund_order", "call_4", "denied", False)
 
 pytestmark = pytest.mark.parametrize("framework", ["pydantic-ai", "vercel-ai"])
 

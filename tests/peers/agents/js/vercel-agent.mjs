@@ -16,12 +16,12 @@ const script = [
   toolCall('find_order', 'call_1', 'CANARY-query'),
   toolCall('charge_card', 'call_2', 'CANARY-card'),
   toolCall('refund_order', 'call_3', 'CANARY-order'),
-  toolCall('close_account', 'call_4', 'CANARY-account'),
+  toolCall('refund_order', 'call_4', 'CANARY-again'),
   { type: 'text', text: 'Done. CANARY-answer' },
 ];
 const reviewer = {
-  refund_order: { approved: true },
-  close_account: { approved: false, reason: 'Not today. CANARY-reason' },
+  call_3: { approved: true },
+  call_4: { approved: false, reason: 'Not today. CANARY-reason' },
 };
 
 const model = new MockLanguageModelV4({
@@ -43,7 +43,6 @@ const tools = {
   find_order: tool({ inputSchema, execute: () => ({ status: 'shipped CANARY-result' }) }),
   charge_card: tool({ inputSchema, execute: () => Promise.reject(new Error('declined CANARY-error')) }),
   refund_order: tool({ inputSchema, needsApproval: true, execute: () => 'refunded CANARY-result' }),
-  close_account: tool({ inputSchema, needsApproval: true, execute: () => process.exit(1) }),
 };
 
 async function converse() {
@@ -55,7 +54,7 @@ async function converse() {
       .map((request) => ({
         type: 'tool-approval-response',
         approvalId: request.approvalId,
-        ...reviewer[request.toolCall.toolName],
+        ...reviewer[request.toolCall.toolCallId],
       }));
     messages.push(...result.responseMessages, { role: 'tool', content: answers });
   }

@@ -16,10 +16,10 @@ script = [
     ToolCallPart("find_order", {"query": "CANARY-query"}, "call_1"),
     ToolCallPart("charge_card", {"query": "CANARY-card"}, "call_2"),
     ToolCallPart("refund_order", {"query": "CANARY-order"}, "call_3"),
-    ToolCallPart("close_account", {"query": "CANARY-account"}, "call_4"),
+    ToolCallPart("refund_order", {"query": "CANARY-again"}, "call_4"),
     TextPart("Done. CANARY-answer"),
 ]
-reviewer = {"refund_order": True, "close_account": ToolDenied("Not today. CANARY-reason")}
+reviewer = {"call_3": True, "call_4": ToolDenied("Not today. CANARY-reason")}
 
 Agent.instrument_all(InstrumentationSettings(include_content=True))
 agent = Agent(
@@ -45,15 +45,11 @@ def refund_order(query: str):
     return "refunded CANARY-result"
 
 
-@agent.tool_plain(requires_approval=True)
-def close_account(query: str):
-    sys.exit("a denied tool ran")
-
-
 def converse():
     result = agent.run_sync("Where is my order? CANARY-prompt")
     while isinstance(result.output, DeferredToolRequests):
-        answers = {call.tool_call_id: reviewer[call.tool_name] for call in result.output.approvals}
+        asked = [call.tool_call_id for call in result.output.approvals]
+        answers = {call_id: reviewer[call_id] for call_id in asked}
         result = agent.run_sync(
             message_history=result.all_messages(),
             deferred_tool_results=DeferredToolResults(approvals=answers),
