@@ -70,6 +70,7 @@ impl Sealer {
     fn prepare(&mut self, mut runs: Vec<RunRow>, schedule: Option<Schedule>) -> Result<Vec<(RunRow, Step)>> {
         runs.sort_unstable_by_key(|run| run.id);
         let ids: Vec<_> = runs.iter().map(|run| run.id).collect();
+        self.store.await_links()?;
         let (head, now, links) =
             self.store.with(Access::Read, |tx| Ok((tx.head()?, tx.now()?, tx.links(&ids)?)))?;
         self.adopt(links, &mut runs)?;

@@ -84,7 +84,7 @@ fn load(files: &ServerTls) -> anyhow::Result<TlsAcceptor> {
     Ok(Arc::new(config).into())
 }
 
-pub(super) fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+pub(crate) fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     let problem = || format!("{} must hold certificates in PEM", path.display());
     let all: Vec<_> =
         CertificateDer::pem_file_iter(path).and_then(Iterator::collect).with_context(problem)?;

@@ -16,6 +16,9 @@ pub(super) trait Backend: Send + Sync {
     /// Whether this process holds the job, which one process at a time should do. It keeps the job until it ends.
     fn lead(&self, job: Job) -> Result<bool>;
 
+    /// Returns when every transaction that has been told [`Found::Absent`] so far has ended.
+    fn await_links(&self) -> Result<()>;
+
     /// Removes what remains of overwritten data from the database's files, as far as it can.
     fn purge(&self) -> Result<()>;
 
@@ -80,6 +83,8 @@ pub(super) enum Found {
     Absent,
     /// The number of a run whose row the caller is to insert.
     Free(i64),
+    /// The number of a run whose row was inserted just now, with nothing but its trace.
+    Blank(i64),
     Stored(i64),
 }
 

@@ -4,6 +4,8 @@ mod backend;
 mod intake;
 mod keys;
 pub(crate) mod ledger;
+#[cfg(feature = "server")]
+mod postgres;
 pub(crate) mod queue;
 pub(crate) mod runs;
 pub(crate) mod seals;
@@ -76,6 +78,11 @@ impl Store {
         self.backend.lead(job)
     }
 
+    /// Waits for the transactions under way that may have taken a run for an ordinary trace.
+    pub(crate) fn await_links(&self) -> Result<()> {
+        self.backend.await_links()
+    }
+
     pub(crate) fn purge(&self) -> Result<()> {
         self.backend.purge()
     }
@@ -86,6 +93,13 @@ impl Store {
             None => {
                 (Arc::new(sqlite::Sqlite::open(&config.data, create)?), config.data.display().to_string())
             }
+            #[cfg(feature = "server")]
+            Some(url) => {
+                let postgres = postgres::Postgres::new(url)?;
+                let place = postgres.place();
+                (Arc::new(postgres), place)
+            }
+            #[cfg(not(feature = "server"))]
             Some(_) => {
                 return Err(
                     crate::config::ConfigError::at("store", "PostgreSQL needs the `server` feature").into()

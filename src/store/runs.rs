@@ -89,6 +89,7 @@ impl Tx<'_> {
         let row = |(found, &(id, _))| match found {
             Found::Absent => None,
             Found::Free(no) => Some(RunRow { no, id, is_new: true, ..RunRow::default() }),
+            Found::Blank(no) => Some(RunRow { no, id, ..RunRow::default() }),
             Found::Stored(_) => stored.next(),
         };
         Ok(found.into_iter().zip(traces).map(row).collect())

@@ -112,6 +112,11 @@ impl Backend for Sqlite {
         }
     }
 
+    fn await_links(&self) -> Result<()> {
+        // There is one writer at a time, so they ended before any later run was made.
+        Ok(())
+    }
+
     fn purge(&self) -> Result<()> {
         // A checkpoint does not wait for one that another process is making.
         for _ in 0..100 {

@@ -1,0 +1,91 @@
+//! A few connections, opened when they are needed.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+
+use super::session::{PROMPT, Session};
+use super::target::Target;
+use crate::error::{Result, StoreError};
+use crate::store::Access;
+
+/// The most connections in use at once. Readers leave two, so that the API cannot keep spans from being stored.
+const SIZE: usize = 8;
+const READERS: usize = SIZE - 2;
+
+/// A connection that has not been needed for this long is closed.
+const UNNEEDED: Duration = Duration::from_secs(30);
+
+pub(super) struct Pool {
+    pub(super) target: Target,
+    state: Mutex<State>,
+    returned: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// The most recently used is the last.
+    idle: Vec<Session>,
+    lent: usize,
+}
+
+/// The right to use a connection.
+pub(super) struct Permit<'p>(&'p Pool);
+
+impl Pool {
+    pub(super) fn new(target: Target) -> Self {
+        Self { target, state: Mutex::default(), returned: Condvar::new() }
+    }
+
+    /// A connection on which `first` has succeeded. That must be harmless to repeat.
+    pub(super) fn take<T>(
+        &self,
+        access: Access,
+        first: impl Fn(&mut Session) -> Result<T>,
+    ) -> Result<(Permit<'_>, Session, T)> {
+        let limit = if access == Access::Read { READERS } else { SIZE };
+        let mut state = self.state.lock();
+        if self.returned.wait_while_for(&mut state, |state| state.lent >= limit, PROMPT).timed_out() {
+            return Err(StoreError::Unavailable("every connection to PostgreSQL is busy".into()).into());
+        }
+        state.lent += 1;
+        state.idle.retain(|session| session.last_used.elapsed() < UNNEEDED);
+        let idle = state.idle.pop();
+        drop(state);
+        let permit = Permit(self);
+
+        if let Some(mut session) = idle {
+            let asked = Instant::now();
+            session.patience = PROMPT;
+            match first(&mut session) {
+                Ok(result) => return Ok((permit, session, result)),
+                Err(error) => {
+                    // After a restart the others are as dead, and a new one works. A database that hangs is not asked twice.
+                    self.state.lock().idle.clear();
+                    if asked.elapsed() > PROMPT / 4 {
+                        return Err(error);
+                    }
+                }
+            }
+        }
+        let mut session = Session::open(&self.target)?;
+        let result = first(&mut session)?;
+        Ok((permit, session, result))
+    }
+}
+
+impl Permit<'_> {
+    /// `session` must be in no transaction.
+    pub(super) fn put_back(&self, session: Session) {
+        if session.is_open() {
+            self.0.state.lock().idle.push(session);
+        }
+    }
+}
+
+impl Drop for Permit<'_> {
+    fn drop(&mut self) {
+        self.0.state.lock().lent -= 1;
+        self.0.returned.notify_all();
+    }
+}
