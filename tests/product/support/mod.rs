@@ -1,5 +1,6 @@
 //! What the tests share: a place to run the binary in, spans to send, and a next hop.
 
+mod database;
 mod server;
 mod site;
 mod spans;
@@ -7,6 +8,7 @@ mod spans;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+pub use self::database::*;
 pub use self::server::*;
 pub use self::site::*;
 pub use self::spans::*;

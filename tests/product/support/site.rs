@@ -6,12 +6,15 @@ use std::process::{Command, Output};
 
 use opentelemetry_proto::tonic::trace::v1::Span;
 use serde_json::Value;
+use spanseal::config::Secret;
 use spanseal::{Config, Store};
 
-use super::{eventually, request, run_id};
+use super::{Database, eventually, request, run_id};
 
 pub struct Site {
     folder: tempfile::TempDir,
+    /// `None` for the embedded store.
+    pub database: Option<Database>,
 }
 
 /// A verified bundle, taken apart.
@@ -25,7 +28,7 @@ pub struct Sealed {
 impl Site {
     /// `settings` is YAML.
     pub fn new(settings: &str) -> Self {
-        let site = Self { folder: tempfile::tempdir().unwrap() };
+        let site = Self { folder: tempfile::tempdir().unwrap(), database: Database::from_environment() };
         site.configure(settings);
         site
     }
@@ -50,6 +53,7 @@ impl Site {
     pub fn store(&self) -> Store {
         let mut config = Config::from_yaml(&self.read("config.yaml"), &[]).unwrap();
         config.data = self.path("data");
+        config.store = self.database.as_ref().map(|database| Secret(database.url()));
         Store::open_or_create(config).unwrap()
     }
 
@@ -68,6 +72,7 @@ impl Site {
             command.env_remove(name);
         }
         command.env("SPANSEAL_DATA", "data").env("SPANSEAL_CONFIG", "config.yaml");
+        command.envs(self.database.as_ref().map(|database| ("SPANSEAL_STORE", database.url())));
         command
     }
 

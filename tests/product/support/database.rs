@@ -1,0 +1,37 @@
+//! A fresh PostgreSQL database for each site, when `TEST_POSTGRES` names a server.
+
+use std::process::{Command, Output};
+
+/// It is dropped with this value.
+pub struct Database {
+    /// `postgres://user@host:port`, for a user who may create databases.
+    server: String,
+    name: String,
+}
+
+impl Database {
+    pub fn from_environment() -> Option<Self> {
+        let server = std::env::var("TEST_POSTGRES").ok()?;
+        let name = format!("spanseal_test_{:016x}", fastrand::u64(..));
+        let created = psql(&format!("{server}/postgres"), &format!("CREATE DATABASE {name}"));
+        assert!(created.status.success(), "{created:?}");
+        Some(Self { server, name })
+    }
+
+    pub fn url(&self) -> String {
+        format!("{}/{}", self.server, self.name)
+    }
+}
+
+impl Drop for Database {
+    fn drop(&mut self) {
+        psql(&format!("{}/postgres", self.server), &format!("DROP DATABASE {} WITH (FORCE)", self.name));
+    }
+}
+
+fn psql(url: &str, sql: &str) -> Output {
+    Command::new("psql")
+        .args(["-X", "-q", "-A", "-t", "-c", sql, url])
+        .output()
+        .expect("psql must be installed")
+}
