@@ -1,5 +1,6 @@
 //! The settings. `docs/configuration.md` describes each.
 
+mod delivery;
 mod network;
 mod policy;
 pub(crate) mod yaml;
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+pub use self::delivery::{Bucket, Delivery};
 pub use self::network::*;
 #[cfg(feature = "server")]
 pub(crate) use self::policy::CERTIFICATE_PREFIX;
@@ -32,6 +34,7 @@ const SECTIONS: &[&str] = &[
     "scrub",
     "dialects",
     "limits",
+    "delivery",
     "retention",
     "receivers",
     "extensions",
@@ -66,6 +69,8 @@ pub struct Config {
     pub dialects: Vec<Dialect>,
     /// What is refused for its size.
     pub limits: Limits,
+    /// Where sealed bundles go.
+    pub delivery: Option<Delivery>,
     /// When originals and evidence are deleted.
     pub retention: Retention,
     /// Where OTLP is received.
@@ -287,6 +292,7 @@ impl Default for Config {
             scrub: ScrubConfig::default(),
             dialects: Vec::new(),
             limits: Limits::default(),
+            delivery: None,
             retention: Retention::default(),
             receivers: Receivers::default(),
             extensions: BTreeMap::new(),

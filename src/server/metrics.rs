@@ -138,6 +138,9 @@ impl Page {
             self.gauge("queue_capacity_bytes", "The size of the queue.", exporter.sending_queue.max_bytes);
         }
         if store.config().role == crate::config::Role::All {
+            if store.config().delivery.is_some() {
+                super::delivery::gauges(self, &mut tx)?;
+            }
             let head = tx.head()?;
             self.gauge("ledger_entries", "The size of the current log.", head.size);
             self.gauge(

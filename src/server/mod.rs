@@ -1,6 +1,7 @@
 //! The long-running process: receivers, the API, and the jobs behind them.
 
 pub(crate) mod client;
+mod delivery;
 mod forward;
 pub(crate) mod jobs;
 pub(crate) mod listener;
@@ -19,6 +20,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use self::delivery::Courier;
 use self::forward::Forwarder;
 use self::listener::Listener;
 use self::metrics::Metrics;
@@ -73,6 +75,7 @@ impl Server {
             Role::All => Some(blocking(&shared.store, Sealer::new).await?),
             Role::Receiver => None,
         };
+        let courier = Courier::new(&shared.store)?;
         let forwarder = Forwarder::new(&config.exporters, shared.clone())?;
 
         let (writer, budget) = (Writer::start(shared.clone())?, Arc::new(Budget::new(config.limits)));
@@ -117,6 +120,9 @@ impl Server {
             .serve(config.limits, &server.listeners, move |request, _| api::handle(api.clone(), request));
         if let Some(forwarder) = forwarder {
             server.forwarder.tracker.spawn(forwarder.run(server.forwarder.stop.clone()));
+        }
+        if let Some(courier) = courier {
+            courier.start(&server.jobs);
         }
         jobs::start(&server.shared, sealer, &server.jobs);
         Ok(server)

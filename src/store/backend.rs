@@ -42,6 +42,7 @@ pub(crate) enum Access {
 pub(crate) enum Job {
     Seal = 1,
     Forward,
+    Deliver,
 }
 
 /// One transaction. Dropping it rolls it back.

@@ -11,6 +11,7 @@ pub(crate) mod runs;
 pub(crate) mod seals;
 mod sqlite;
 mod tx;
+pub(crate) mod undelivered;
 mod vault;
 
 use std::path::Path;

@@ -122,6 +122,14 @@ CREATE TABLE manifests (
     text TEXT NOT NULL
 );
 
+-- The seals whose bundles wait for delivery: since when, and when they are tried next.
+CREATE TABLE undelivered (
+    position INTEGER PRIMARY KEY,
+    since INTEGER NOT NULL,
+    due INTEGER NOT NULL
+);
+CREATE INDEX undelivered_due ON undelivered (due, position);
+
 CREATE TABLE queue (
     id INTEGER PRIMARY KEY,
     signal INTEGER NOT NULL,

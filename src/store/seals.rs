@@ -107,6 +107,6 @@ impl Tx<'_> {
     }
 }
 
-fn revision_id(run: i64, revision: u32) -> i64 {
+pub(super) fn revision_id(run: i64, revision: u32) -> i64 {
     (run << REVISION_BITS) + i64::from(revision)
 }

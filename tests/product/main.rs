@@ -3,3 +3,6 @@
 mod support;
 
 mod commands;
+mod delivery;
+mod erase;
+mod shutdown;
