@@ -295,7 +295,7 @@ const isRevision = (value) => isCount(value) && value >= 1 && value < 2 ** 32;
 const isSorted = (list) =>
   Array.isArray(list) && list.every((item, i) => isString(item) && (i === 0 || list[i - 1] < item));
 /** @type {Test} */
-const isTime = (value) => !Number.isNaN(parseTime(value)) && /T.{8}\.\d{9}Z$/.test(value);
+const isTime = (value) => !Number.isNaN(parseTime(value)) && /T.{6}[0-5]\d\.\d{9}Z$/.test(value);
 /** @type {(...values: Json[]) => Test} */
 const oneOf =
   (...values) =>
@@ -317,6 +317,7 @@ const objectOf = (fields) => (value) => misfit(value, fields) === null;
 const commitment = (...forms) => objectOf({ form: oneOf(...forms), sha256: hexOf(64) });
 
 const isNull = oneOf(null);
+const isReceiptId = (/** @type {Json} */ id) => isString(id) && /^rcpt_[0-9a-f]{32}$/.test(id);
 const isName = either(isNull, isString, commitment("text", "bytes"));
 const isCommitment = commitment("json", "text", "bytes");
 const isContent = either(isNull, isCommitment);
@@ -335,6 +336,16 @@ const BUNDLE = {
   _verify: isObject,
 };
 
+// What a run's payload has besides the fields that other checks pin down. It may have more.
+const PAYLOAD = {
+  id: isReceiptId,
+  version: oneOf(1),
+  issuer: isString,
+  subject: (/** @type {Json} */ subject) => subject?.kind === "content",
+  detectors: listOf(isString),
+  issuedAt: isString,
+};
+
 const PARAMS = {
   call_count: isCount,
   manifest_sha256: hexOf(64),
@@ -347,7 +358,7 @@ const HEADER = {
   format: oneOf("spanseal-manifest/1"),
   run_id: hexOf(32),
   revision: isRevision,
-  supersedes: either(isNull, isString),
+  supersedes: either(isNull, isReceiptId),
   service: isName,
   root: oneOf("local", "remote", "missing"),
   call_count: isCount,
@@ -414,7 +425,9 @@ async function checkEnvelope({ receipt, params = null, ledger }) {
   const signed = await checkSignature(receipt);
   if (params !== null) await checkParamsHash(params, payload);
   const recorded = payload.ruleset?.id === "spanseal:recorded";
-  const revision = recorded ? 0 : (params?.revision ?? 0);
+  const observed = payload.ruleset?.id === "spanseal:baseline" && params !== null;
+  const revision = observed ? params.revision : 0;
+  need(isCount(revision) && revision < 2 ** 32, "the run's parameters have no revision");
   const checkpoint = isString(ledger) ? await checkLedger(ledger, signed, payload, revision) : null;
   const notes = ["A receipt alone shows what its issuer signed, not the calls behind it."];
   if (recorded) notes.push("The issuer sealed what a caller told it, and observed nothing itself.");
@@ -496,7 +509,7 @@ function checkReceiptShape(receipt) {
 /** @param {Json} receipt @returns {Promise<{ key: Bytes, message: Bytes }>} */
 async function checkSignature({ payload, canon, publicKey, signature }) {
   const key = rawKey(publicKey, "altered");
-  const message = utf8(canon ? `jcs-1\n${jcs1(payload)}` : olderForm(payload));
+  const message = utf8(canon ? `jcs-1\n${jcs(payload, Number.isSafeInteger)}` : olderForm(payload));
   const valid = await ed25519(key, fromBase64(signature, "the signature"), message);
   need(valid, "the signature does not match the receipt");
   return { key, message };
@@ -517,7 +530,7 @@ function hasExpired(payload, now = new Date()) {
 
 /** @param {Json} params @param {Json} payload */
 async function checkParamsHash(params, payload) {
-  const hash = hex(await sha256(utf8(jcs1(params))));
+  const hash = hex(await sha256(utf8(jcs(params))));
   need(hash === payload.params_sha256, "the run's parameters are not the ones that were signed");
 }
 
@@ -527,9 +540,11 @@ async function checkParams(params, { canon, payload }) {
   need(canon === "jcs-1", "a receipt in the older form, without canon, cannot seal a run");
   const observed = ruleset?.id === "spanseal:baseline" && ruleset.version === "1";
   need(observed, "the receipt is not for an observed run: its ruleset is not spanseal:baseline 1");
+  for (const [key, test] of Object.entries(PAYLOAD))
+    need(test(payload[key]), `the receipt's ${key} is missing or malformed`);
   await checkParamsHash(params, payload);
   checkShape(params, PARAMS, "params");
-  const same = subject?.name === params.run_id && subject.hash === params.manifest_sha256;
+  const same = subject.name === params.run_id && subject.hash === params.manifest_sha256;
   need(same, "the receipt's subject is another run");
 }
 
@@ -541,6 +556,10 @@ async function checkWholeRun(manifest, params) {
   for (const key of /** @type {const} */ (["run_id", "revision", "call_count"])) {
     need(header[key] === params[key], `the manifest's ${key} is not the signed one`);
   }
+  const inSequence = (header.revision === 1) === (header.supersedes === null);
+  need(inSequence, "the manifest's revision and supersedes contradict each other");
+  const sourced = (header.allowed_tools === null) === (header.allowed_tools_source === null);
+  need(sourced, "the manifest's allowed_tools and their source contradict each other");
   need(lines.length === params.call_count, "the manifest has another number of calls than signed");
   const root = hex(await merkleRoot(lines));
   need(root === params.merkle_root, "the calls do not give the signed Merkle root");
@@ -607,6 +626,7 @@ async function openDisclosures(disclosures, { header, calls, opened }) {
   /** @type {Map<number, Json>} */
   const lines = new Map(calls.map((call) => [call.seq, call]));
   lines.set(0, header);
+  const values = new Map();
   for (const { seq, field, salt, canonical } of disclosures) {
     const what = `the disclosure of ${quote(field)} in ${seq === 0 ? "the header" : `call ${seq}`}`;
     const target = lines.get(seq)?.[field];
@@ -617,8 +637,19 @@ async function openDisclosures(disclosures, { header, calls, opened }) {
     need(jcs(value) === canonical, `${what} is not canonical JSON`);
     need(target.form === "json" || isString(value), `${what} is not a string`);
     if (target.form === "bytes") fromBase64(value, what);
-    if (target.form === "json" && seq === 0) need(isSorted(value), `${what} is not a sorted list`);
-    opened.set(target, value);
+    values.set(target.form + target.sha256, value);
+  }
+  // Equal commitments hold equal values, so one disclosure opens them all.
+  for (const [seq, line] of lines) {
+    for (const sealed of Object.values(line ?? {}).filter((field) => field?.sha256)) {
+      const value = values.get(sealed.form + sealed.sha256);
+      if (value === undefined) continue;
+      need(
+        seq > 0 || sealed.form !== "json" || isSorted(value),
+        "an opened tool list is not a sorted list",
+      );
+      opened.set(sealed, value);
+    }
   }
 }
 
@@ -785,7 +816,7 @@ const WITNESS_KEY = 0x04;
 
 /**
  * @param {string} proof @param {{ key: Bytes, message: Bytes }} signed
- * @param {Json} payload @param {Json} revision
+ * @param {Json} payload @param {number} revision
  */
 async function checkLedger(proof, signed, { subject }, revision) {
   const { checkpoint, root, path } = parseProof(proof);
@@ -795,10 +826,7 @@ async function checkLedger(proof, signed, { subject }, revision) {
     "the ledger's checkpoint is not signed by the receipt's key",
   );
 
-  need(
-    isString(subject?.name) && (revision === 0 || isRevision(revision)),
-    "the receipt can have no ledger entry",
-  );
+  need(isString(subject?.name), "the receipt has no subject, so it can have no ledger entry");
   const number = new DataView(new ArrayBuffer(4));
   number.setUint32(0, revision);
   const entry = concat(
@@ -1138,11 +1166,6 @@ function jcs(value, isAllowed = Number.isFinite) {
   if (!isObject(value)) return JSON.stringify(value);
   const keys = Object.keys(value).sort();
   return `{${keys.map((key) => `${jcs(key)}:${jcs(value[key], isAllowed)}`).join(",")}}`;
-}
-
-/** @param {Json} value */
-function jcs1(value) {
-  return jcs(value, Number.isSafeInteger);
 }
 
 /** Milliseconds of an RFC 3339 time, or NaN. Date.parse alone takes 30 February. @param {Json} text */

@@ -50,6 +50,7 @@ const TIMES = [
   "2099-01-01T24:00:00Z",
   "2099-01-01T00:00:00",
   "2098-12-31T23:59:60Z",
+  "2098-12-31T23:59:60.000000000Z",
   "2099-02-29T00:00:00.000000000Z",
   "2096-02-29T00:00:00.000000000Z",
   "2001-01-01T00:00:00.000Z",
@@ -328,6 +329,10 @@ export function mutations(seed) {
       ]);
       return { ...sealed, ledger: damage(sealed.ledger) };
     },
+    "attach a timestamp": (bundle) => ({
+      ...bundle,
+      timestamps: [pick(["MAA=", spliced("MAA=")])],
+    }),
     "use a small-order key": (bundle) => {
       const sealed = seal(draftOf(bundle), { key: pick(SMALL_ORDER_KEYS) });
       return pick([sealed, sealed.receipt]);
@@ -337,7 +342,9 @@ export function mutations(seed) {
       signature: malleated(receipt.signature),
     }),
     "wrap in an envelope": (bundle) => {
-      const { receipt, params, ledger } = seal(draftOf(bundle));
+      const { receipt, params, ledger } = seal(draftOf(bundle), {
+        edit: { params: pick([undefined, edited]) },
+      });
       const envelope = { params, ledger, superseded_by: null };
       return { receipt, ...pick([envelope, edited(envelope)]) };
     },

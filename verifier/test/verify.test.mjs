@@ -120,7 +120,7 @@ describe("receipts", () => {
   });
 
   test("a recorded receipt has revision 0 in the ledger", async () => {
-    const params = { revision: 3 };
+    const params = { revision: 3, temperature: 0.7 };
     const receipt = signReceipt({
       expiresAt,
       ruleset: { id: "spanseal:recorded", version: "1" },
@@ -170,6 +170,9 @@ describe("well signed, and still unsound", () => {
     [/unknown key "note"/, { calls: [{ note: 1 }] }],
     [/malformed "outcome"/, { calls: [{ outcome: "fine" }] }],
     [/not numbered/, { calls: [{ seq: 2 }, { seq: 1 }] }],
+    [/receipt's version/, { payload: { version: 2 } }],
+    [/revision and supersedes/, { header: { revision: 2 } }],
+    [/their source/, { header: { allowed_tools: null } }],
     [/call_count/, { header: { call_count: 2 } }],
     [/malformed "gaps"/, { header: { gaps: ["capture.other"] } }],
     [/shows capture.count_mismatch/, { header: { declared_calls: 2 } }],
