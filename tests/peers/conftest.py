@@ -6,20 +6,14 @@ pytest.register_assert_rewrite("checks", "harness", "otelcol", "processes", "sen
 
 from harness import Spanseal  # noqa: E402
 from otelcol import Backend, Collector  # noqa: E402
+from processes import servers_in  # noqa: E402
 
 
 @pytest.fixture
 def make(tmp_path):
     """`make(Spanseal, "notary", config)` gives a further server in a folder of that name."""
-    servers = []
-
-    def make_server(kind, name, *arguments, **keywords):
-        servers.append(kind(tmp_path / name, *arguments, **keywords))
-        return servers[-1]
-
-    yield make_server
-    for server in servers:
-        server.close()
+    with servers_in(tmp_path) as make_server:
+        yield make_server
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Servers as child processes, ports for them, and waiting without fixed sleeps."""
 
+import contextlib
 import functools
 import os
 import signal
@@ -47,6 +48,20 @@ def reserve_port():
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     holder.bind(("127.0.0.1", 0))
     return holder
+
+
+@contextlib.contextmanager
+def servers_in(folder):
+    """Gives a function that makes servers, each in a folder under this one, and ends them."""
+    servers = []
+
+    def make_server(kind, name, *arguments, **keywords):
+        servers.append(kind(folder / name, *arguments, **keywords))
+        return servers[-1]
+
+    yield make_server
+    for server in reversed(servers):
+        server.close()
 
 
 class Server:
