@@ -34,6 +34,8 @@ pub enum Error {
     File { path: PathBuf, error: io::Error },
     #[error(transparent)]
     Randomness(#[from] NoRandomness),
+    #[error("a thread cannot be started: {0}")]
+    Thread(io::Error),
 }
 
 /// A private key cannot be used.

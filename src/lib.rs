@@ -60,7 +60,12 @@ mod sealer;
 #[cfg(feature = "engine")]
 mod store;
 #[cfg(feature = "engine")]
+mod trouble;
+#[cfg(feature = "engine")]
 mod vault;
+
+#[cfg(feature = "processor")]
+pub mod sdk;
 
 #[cfg(feature = "server")]
 mod api;

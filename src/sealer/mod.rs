@@ -83,12 +83,8 @@ impl Sealer {
         traces.dedup();
         let mut failure = None;
         for traces in traces.chunks(BATCH_RUNS) {
-            let open = |store: &Store| -> Result<Vec<RunRow>> {
-                let runs = store.with(Access::Relaxed, |tx| tx.lock_runs(traces))?;
-                Ok(runs.into_iter().flatten().filter(|run| run.due.is_some()).collect())
-            };
             // Another sealer may get in first with a revision that lacks the newest spans.
-            let mut runs = open(&self.store)?;
+            let mut runs = self.open_runs(traces)?;
             while !runs.is_empty() {
                 let rest = runs.split_off(batch_size(&runs));
                 let outcome = self.attempt(runs, None)?;
@@ -102,6 +98,12 @@ impl Sealer {
     /// How many revisions this sealer has sealed.
     pub fn sealed(&self) -> u64 {
         self.sealed
+    }
+
+    /// Those of the sorted `traces` that have spans which are not sealed.
+    pub(crate) fn open_runs(&self, traces: &[(RunId, bool)]) -> Result<Vec<RunRow>> {
+        let runs = self.store.with(Access::Relaxed, |tx| tx.lock_runs(traces))?;
+        Ok(runs.into_iter().flatten().filter(|run| run.due.is_some()).collect())
     }
 
     /// Notes that spans could not be stored just now, so that the time until now does not count as quiet.

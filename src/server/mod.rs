@@ -28,6 +28,7 @@ use self::receiver::{Budget, Protocol, Receiver};
 use self::writer::Writer;
 use crate::config::Role;
 use crate::error::{Result, StoreError};
+pub(crate) use crate::trouble::Trouble;
 use crate::{Recorder, Sealer, Store, api};
 
 /// A running server.
@@ -158,20 +159,4 @@ pub(crate) async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(move || work(&store))
         .await
         .map_err(|error| StoreError::Unavailable(error.to_string()))?
-}
-
-/// Logs a failure when it begins or changes, and once when it ends, however often it recurs.
-#[derive(Default)]
-pub(crate) struct Trouble(Option<String>);
-
-impl Trouble {
-    pub(crate) fn note<T, E: std::fmt::Display>(&mut self, job: &str, result: &Result<T, E>) {
-        let now = result.as_ref().err().map(|error| format!("{error:#}"));
-        match &now {
-            _ if now == self.0 => {}
-            Some(problem) => tracing::error!("{job} fails, and is tried again: {problem}"),
-            None => tracing::info!("{job} works again"),
-        }
-        self.0 = now;
-    }
 }
