@@ -5,4 +5,5 @@ mod support;
 mod commands;
 mod delivery;
 mod erase;
+mod processor;
 mod shutdown;

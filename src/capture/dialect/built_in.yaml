@@ -166,9 +166,13 @@
 - name: rig@1
   refines:
     - gen_ai.tool.call.outcome: "*"
+    - { $name: execute_tool, target: "rig_agent::*" }
+    - { $name: execute_tool, code.module.name: "rig_agent::*" }
   outcomes:
     - { when: { gen_ai.tool.call.outcome: error }, outcome: error }
     - { when: { gen_ai.tool.call.outcome: [denied, skipped] }, outcome: denied }
+    # A call that was cancelled, before or while it ran, leaves a clean span without an outcome.
+    - { when: { gen_ai.tool.call.outcome: null, $result: null, $failed: false }, outcome: unknown }
 
 - name: agentgateway@1
   refines:
