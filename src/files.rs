@@ -26,7 +26,7 @@ pub(crate) fn publish(path: &Path, contents: &[u8]) -> Result<()> {
     write(path, contents, 0o666).map_err(Error::file(path))
 }
 
-fn create_folder(path: &Path) -> io::Result<()> {
+pub(crate) fn create_folder(path: &Path) -> io::Result<()> {
     let missing: Vec<_> = path.ancestors().take_while(|folder| !folder.exists()).collect();
     std::fs::create_dir_all(path)?;
     missing.into_iter().try_for_each(sync_name)
@@ -44,7 +44,7 @@ fn write(path: &Path, contents: &[u8], #[cfg_attr(not(unix), expect(unused))] mo
 }
 
 /// A new name is durable once the folder that holds it is synced.
-fn sync_name(path: &Path) -> io::Result<()> {
+pub(crate) fn sync_name(path: &Path) -> io::Result<()> {
     if cfg!(unix) { File::open(folder_of(path))?.sync_all() } else { Ok(()) }
 }
 

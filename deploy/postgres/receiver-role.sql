@@ -36,7 +36,7 @@ GRANT INSERT ON vault, vault_keys TO spanseal_receiver;
 GRANT USAGE ON SEQUENCE id_blocks TO spanseal_receiver;
 
 -- Scrubbed copies, and counts.
-GRANT SELECT, INSERT (signal, size, request), DELETE ON queue, set_aside TO spanseal_receiver;
+GRANT SELECT, INSERT (signal, size, address, bytes), DELETE ON queue, set_aside TO spanseal_receiver;
 GRANT SELECT, INSERT, UPDATE (total) ON counters, withheld TO spanseal_receiver;
 
 COMMIT;

@@ -6,6 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use compact_str::CompactString;
 use sha2::{Digest, Sha256};
 
+use super::alphabet::Alphabet;
 use super::facts::{HiddenName, Name, Shown};
 use crate::evidence::{Commitment, Form, Hash, Salt};
 use crate::json::jcs::{self, Numbers};
@@ -14,6 +15,8 @@ use crate::vault::{IntakeKey, NoRandomness, Random};
 
 /// The most characters that a name or id may have and stay in clear.
 pub(crate) const MAX_NAME: usize = 128;
+
+static NAME: Alphabet = Alphabet::word_and(b" -.:/|()#");
 
 /// Commits to the values of one run.
 pub(crate) struct Committer<'c> {
@@ -126,15 +129,23 @@ impl Originals {
 /// The text, if it may stay in clear in a manifest.
 #[inline]
 pub(crate) fn as_name(text: &[u8]) -> Option<&str> {
+    if is_ascii_name(text) {
+        return str::from_utf8(text).ok();
+    }
     let text = str::from_utf8(text).ok().filter(|text| text.len() <= 4 * MAX_NAME)?;
     let short = text.len() <= MAX_NAME || text.chars().count() <= MAX_NAME;
     (short && text.chars().all(is_name_character)).then_some(text)
 }
 
+/// The quick test that nearly every name passes.
+#[inline]
+fn is_ascii_name(text: &[u8]) -> bool {
+    text.len() <= MAX_NAME && NAME.has_all(text)
+}
+
 #[inline]
 pub(super) fn is_name_character(character: char) -> bool {
-    matches!(character, ' ' | '_' | '-' | '.' | ':' | '/' | '|' | '(' | ')' | '#')
-        || character.is_alphanumeric()
+    u8::try_from(character).is_ok_and(|byte| NAME.has_all(&[byte])) || character.is_alphanumeric()
 }
 
 /// The text of a value that holds JSON, as a string or as a structure.

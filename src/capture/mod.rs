@@ -1,5 +1,6 @@
 //! From OTLP requests to facts, vault items and scrubbed copies, and from facts to calls. No I/O.
 
+mod alphabet;
 pub(crate) mod assemble;
 pub(crate) mod commit;
 mod dialect;

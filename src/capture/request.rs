@@ -25,6 +25,7 @@ pub(crate) const MAX_COPY: usize = (4 << 20) - (64 << 10);
 const MAX_ITEMS: usize = 250_000;
 const MAX_TRACES: usize = 50_000;
 
+const LIKELY_SIZE: usize = 64 << 10;
 const MAX_SERVICE: usize = 512;
 
 /// Everything that one request leaves to be stored.
@@ -284,8 +285,13 @@ impl<'a> Pass<'_, 'a> {
     #[inline]
     fn place(&mut self, run: RunId) -> usize {
         *self.places.entry(run).or_insert_with(|| {
-            self.batch.parts.push(Part { run, ..Part::default() });
-            self.originals.push(Originals::default());
+            // Traces of one sender tend to be alike, so the last one's size saves most of the growing.
+            let like = |last: Option<usize>| {
+                Vec::with_capacity(last.map_or(0, |size| size.min(LIKELY_SIZE) * 9 / 8))
+            };
+            let records = like(self.batch.parts.last().map(|part| part.records.len()));
+            self.batch.parts.push(Part { run, records, ..Part::default() });
+            self.originals.push(Originals(like(self.originals.last().map(|originals| originals.0.len()))));
             self.originals.len() - 1
         })
     }

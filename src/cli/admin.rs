@@ -122,7 +122,7 @@ pub(super) fn queue(store: &Store, args: &QueueArgs) -> anyhow::Result<()> {
     while left > 0 {
         let moved = store.with(Access::Write, |tx| {
             tx.oldest(Shelf::SetAside, left.min(8 << 20))
-                .and_then(|ids| tx.reshelve(Shelf::SetAside, Shelf::Queue, &ids))
+                .and_then(|copies| tx.reshelve(Shelf::SetAside, Shelf::Queue, &copies))
         })?;
         left = if moved == 0 { 0 } else { left.saturating_sub(moved) };
     }

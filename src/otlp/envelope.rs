@@ -123,8 +123,11 @@ impl Packer {
         let start = self.out.len();
         put_nested(&mut self.out, scope_spans::SPANS, write);
         let size = self.out.len() - start;
-        // A new request repeats the heads, so it must not be started for less than their size.
-        if self.out.len() > self.limit && self.filled > self.resource.fields.len() + self.scope.fields.len() {
+        // A new request repeats the heads that were open, so it must not be started for less than their size.
+        let repeated = |level: &Level, opened| if opened { 0 } else { level.fields.len() };
+        if self.out.len() > self.limit
+            && self.filled > repeated(&self.resource, opened.0) + repeated(&self.scope, opened.1)
+        {
             let item = self.out.split_off(start);
             self.out.truncate(before);
             self.resource.open.take_if(|_| opened.0);

@@ -24,7 +24,7 @@ use crate::vault::{IntakeKey, Random};
 /// The next revision of a run, not yet signed.
 pub(super) struct Manifest {
     pub(super) header: Header,
-    pub(super) chunks: Vec<String>,
+    pub(super) chunks: Vec<Vec<u8>>,
     pub(super) roots: Vec<Hash>,
     pub(super) params: Params,
     pub(super) codes: BTreeSet<Code>,
@@ -205,7 +205,7 @@ fn is_listed(tool: &Name, list: &ToolList, key: &IntakeKey) -> bool {
 }
 
 /// The manifest's chunks, the root of each one's calls, and the hash of the whole.
-fn write_lines(header: &Header, calls: &[Call]) -> (Vec<String>, Vec<Hash>, Hash) {
+fn write_lines(header: &Header, calls: &[Call]) -> (Vec<Vec<u8>>, Vec<Hash>, Hash) {
     let (mut chunks, mut roots, mut whole) = (Vec::new(), Vec::new(), Sha256::new());
     for calls in calls.chunks(CHUNK_CALLS).chain(calls.is_empty().then_some(calls)) {
         let mut text = Vec::with_capacity(640 + 560 * calls.len());
@@ -222,7 +222,7 @@ fn write_lines(header: &Header, calls: &[Call]) -> (Vec<String>, Vec<Hash>, Hash
         };
         roots.push(merkle::root(&calls.iter().map(&mut write).collect::<Vec<_>>()));
         whole.update(&text);
-        chunks.push(String::from_utf8(text).expect("serde_json writes UTF-8"));
+        chunks.push(text);
     }
     (chunks, roots, Hash(whole.finalize().into()))
 }

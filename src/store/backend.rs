@@ -61,8 +61,8 @@ pub(super) trait Connection {
     /// The schema's version, or `None` for an empty database, which then gets the tables in `create`.
     fn version(&mut self, create: Option<&str>) -> Result<Option<i64>>;
 
-    /// The first of `count` ids for `table` that follow each other and that no one else gets.
-    fn reserve_ids(&mut self, table: &'static str, count: usize) -> Result<i64>;
+    /// The first of `count` ids in the vault that follow each other and that no one else gets.
+    fn reserve_vault_ids(&mut self, count: usize) -> Result<i64>;
 
     /// The row of `counters` that this connection adds to.
     fn slot(&self) -> i64;
@@ -75,6 +75,37 @@ pub(super) trait Connection {
 
     /// The records kept for `traces`, oldest first.
     fn links(&mut self, traces: &[RunId]) -> Result<Vec<(RunId, Vec<u8>)>>;
+
+    /// Stores `values` one after another outside the tables and gives the first one's address, if that is cheaper.
+    fn spill(&mut self, _stream: Stream, _values: &[&[u8]]) -> Result<Option<i64>> {
+        Ok(None)
+    }
+
+    /// Appends a value that was spilled to `out`.
+    fn fetch(&mut self, _extent: Extent, _out: &mut Vec<u8>) -> Result<()> {
+        Err(Error::damaged("a row points outside the database"))
+    }
+
+    /// Frees spilled values whose rows this transaction deletes.
+    fn release(&mut self, _stream: Stream, _extents: &[Extent]) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Large values that are deleted at about the same time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stream {
+    Vault = 1,
+    Manifests = 2,
+    Queue = 3,
+    SetAside = 4,
+}
+
+/// Where a spilled value is.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Extent {
+    pub(super) address: i64,
+    pub(super) size: usize,
 }
 
 pub(super) type EachRow<'a> = dyn FnMut(usize, &dyn Row) -> Result<()> + 'a;

@@ -1,6 +1,7 @@
 //! The only code that touches the database and the key files.
 
 mod backend;
+mod bulk;
 mod intake;
 mod keys;
 pub(crate) mod ledger;

@@ -1,14 +1,15 @@
 //! Scrubbed copies that wait for the next hop, and counts of what scrubbing withheld.
 
-use super::backend::row;
+use super::backend::{Param, Stream, row};
+use super::bulk::Bulk;
 use super::tx::Tx;
-use crate::capture::Copy;
 use crate::capture::scrub::MAX_COUNTED_KEYS;
-use crate::error::{Error, Result};
+use crate::capture::{Copy, MAX_COPY};
+use crate::error::{Error, Result, StoreError};
 use crate::otlp::Signal;
 
 /// The most copies that are taken at once.
-const BATCH: usize = 1024;
+const BATCH: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Shelf {
@@ -17,7 +18,21 @@ pub(crate) enum Shelf {
     SetAside,
 }
 
+/// A copy whose bytes have not been read.
+pub(crate) struct Shelved {
+    pub(crate) id: i64,
+    pub(crate) signal: Signal,
+    pub(crate) size: usize,
+}
+
 impl Shelf {
+    fn stream(self) -> Stream {
+        match self {
+            Self::Queue => Stream::Queue,
+            Self::SetAside => Stream::SetAside,
+        }
+    }
+
     fn table(self) -> &'static str {
         match self {
             Self::Queue => "queue",
@@ -28,11 +43,13 @@ impl Shelf {
 
 impl Tx<'_> {
     pub(crate) fn shelve(&mut self, shelf: Shelf, copies: &[&Copy]) -> Result<()> {
-        let rows: Vec<_> = copies
+        let placed =
+            self.place(shelf.stream(), &copies.iter().map(|copy| &copy.request[..]).collect::<Vec<_>>())?;
+        let rows = copies
             .iter()
-            .map(|copy| row![copy.signal as i64, copy.request.len(), &copy.request[..]])
-            .collect();
-        self.insert(&format!("{} (signal, size, request)", shelf.table()), &rows)?;
+            .zip(placed)
+            .map(|(copy, [size, address, bytes])| row![copy.signal as i64, size, address, bytes]);
+        self.insert(&format!("{} (signal, size, address, bytes)", shelf.table()), &rows.collect::<Vec<_>>())?;
         self.count(shelf, copies.iter().map(|copy| copy.request.len() as i64).sum())
     }
 
@@ -43,62 +60,57 @@ impl Tx<'_> {
         Ok(slots.into_iter().sum::<i64>().max(0).cast_unsigned())
     }
 
-    /// The ids of the oldest copies, until their sizes reach `bytes`.
-    pub(crate) fn oldest(&mut self, shelf: Shelf, bytes: u64) -> Result<Vec<i64>> {
-        let (mut ids, mut taken) = (Vec::new(), 0);
-        // A few at first, since even the size of a large copy costs a page to read.
-        for limit in [8, 64, BATCH] {
-            let sql = format!("SELECT id, size FROM {} WHERE id > $1 ORDER BY id LIMIT $2", shelf.table());
-            let page: Vec<(i64, u64)> =
-                self.all(&sql, &[row![ids.last().copied().unwrap_or(i64::MIN), limit]], |row| {
-                    Ok((row.get(0)?, row.get(1)?))
-                })?;
-            for &(id, size) in &page {
-                if taken < bytes {
-                    ids.push(id);
-                    taken += size;
-                }
-            }
-            if taken >= bytes || page.len() < limit {
-                break;
-            }
-        }
-        Ok(ids)
+    /// The oldest copies, until their sizes reach `bytes`.
+    pub(crate) fn oldest(&mut self, shelf: Shelf, bytes: u64) -> Result<Vec<Shelved>> {
+        let sql = format!("SELECT id, signal, size FROM {} ORDER BY id LIMIT $1", shelf.table());
+        let mut copies = self.all(&sql, &[row![if bytes == 0 { 0 } else { BATCH }]], |row| {
+            let signal = Signal::ALL
+                .get(row.get::<usize>(1)?)
+                .ok_or_else(|| Error::damaged("a queued copy has no signal"))?;
+            Ok(Shelved { id: row.get(0)?, signal: *signal, size: row.get(2)? })
+        })?;
+        let mut taken = 0;
+        copies.retain(|copy| {
+            taken += copy.size as u64;
+            taken - (copy.size as u64) < bytes
+        });
+        Ok(copies)
     }
 
-    /// Passes each copy that is still there to `each`.
-    pub(crate) fn copies(
-        &mut self,
-        shelf: Shelf,
-        ids: &[i64],
-        mut each: impl FnMut(i64, Signal, &[u8]),
-    ) -> Result<()> {
-        let sql = format!("SELECT signal, request FROM {} WHERE id = $1", shelf.table());
-        self.each(&sql, &ids.iter().map(|&id| row![id]).collect::<Vec<_>>(), |index, row| {
-            let signal = Signal::ALL
-                .get(row.get::<usize>(0)?)
-                .ok_or_else(|| Error::damaged("a queued copy has no signal"))?;
-            row.get(1).map(|request| each(ids[index], *signal, request))
-        })
+    /// Copies of one signal as one request, since protobuf messages join by concatenation.
+    pub(crate) fn joined(&mut self, shelf: Shelf, copies: &[Shelved]) -> Result<Vec<u8>> {
+        let sql = format!("SELECT size, address, bytes FROM {} WHERE id = $1", shelf.table());
+        let mut request = Vec::with_capacity(copies.iter().map(|copy| copy.size.min(MAX_COPY)).sum());
+        for value in self.all(&sql, &ids(copies), |row| Bulk::read(row, 0))? {
+            let before = request.len();
+            match self.load(value, &mut request) {
+                // It must not hold up the copies behind it.
+                Err(error @ Error::Store(StoreError::Damaged(_))) => {
+                    tracing::error!("a queued copy is lost: {error}");
+                    request.truncate(before);
+                }
+                result => result?,
+            }
+        }
+        Ok(request)
     }
 
     /// Returns the bytes that were removed.
-    pub(crate) fn unshelve(&mut self, shelf: Shelf, ids: &[i64]) -> Result<u64> {
-        let sql = format!("DELETE FROM {} WHERE id = $1 RETURNING size", shelf.table());
-        let size: i64 = self
-            .all(&sql, &ids.iter().map(|&id| row![id]).collect::<Vec<_>>(), |row| row.get::<i64>(0))?
-            .into_iter()
-            .sum();
-        self.count(shelf, -size)?;
-        Ok(size.cast_unsigned())
+    pub(crate) fn unshelve(&mut self, shelf: Shelf, copies: &[Shelved]) -> Result<u64> {
+        let sql = format!("DELETE FROM {} WHERE id = $1 RETURNING size, address", shelf.table());
+        let size = self.delete_bulk(shelf.stream(), &sql, &ids(copies))?;
+        self.count(shelf, -size.cast_signed())?;
+        Ok(size)
     }
 
     /// Moves copies to the end of the other shelf.
-    pub(crate) fn reshelve(&mut self, from: Shelf, to: Shelf, ids: &[i64]) -> Result<u64> {
-        let mut copies = Vec::new();
-        self.copies(from, ids, |_, signal, request| copies.push(Copy { signal, request: request.to_vec() }))?;
-        self.shelve(to, &copies.iter().collect::<Vec<_>>())?;
-        self.unshelve(from, ids)
+    pub(crate) fn reshelve(&mut self, from: Shelf, to: Shelf, copies: &[Shelved]) -> Result<u64> {
+        let read = |copy: &Shelved| {
+            Ok(Copy { signal: copy.signal, request: self.joined(from, std::slice::from_ref(copy))? })
+        };
+        let moved: Vec<_> = copies.iter().map(read).collect::<Result<_>>()?;
+        self.shelve(to, &moved.iter().collect::<Vec<_>>())?;
+        self.unshelve(from, copies)
     }
 
     /// `counts` must be sorted, so that two transactions cannot wait for each other.
@@ -120,4 +132,8 @@ impl Tx<'_> {
         let slot = self.0.slot();
         if bytes == 0 { Ok(()) } else { self.execute(sql, &[row![shelf.table(), slot, bytes]]) }
     }
+}
+
+fn ids(copies: &[Shelved]) -> Vec<[Param<'static>; 1]> {
+    copies.iter().map(|copy| row![copy.id]).collect()
 }

@@ -1,6 +1,7 @@
 -- The tables of both stores. BLOB is BYTEA in PostgreSQL, and INTEGER is BIGINT.
 -- Every key is an integer that rises with time, so that writes touch few pages.
 -- Times are milliseconds since 1970 by the store's clock.
+-- Where a row has an `address`, its `bytes` are outside the database.
 
 -- One row. Locking it gives the right to extend the ledger.
 CREATE TABLE head (
@@ -66,21 +67,17 @@ CREATE TABLE spans (
     PRIMARY KEY (run, record)
 ) WITHOUT ROWID;
 
--- A wrapped key, and where its ciphertext is: a range of bytes in the pieces from `piece` on.
--- Rows are only appended or overwritten in place, so no stale copy of a key stays in a page.
+-- Wrapped keys. Rows are only appended or overwritten in place, so no stale copy of a key stays in a page.
 CREATE TABLE vault_keys (
     id INTEGER PRIMARY KEY,
-    key BLOB NOT NULL,
-    piece INTEGER NOT NULL,
-    start INTEGER NOT NULL,
-    length INTEGER NOT NULL
+    key BLOB NOT NULL
 );
 
--- The ciphertexts of one commit, joined and cut into pieces. `keys` is how many there are from `first_key` on.
+-- The ciphertext of the key with the same id.
 CREATE TABLE vault (
     id INTEGER PRIMARY KEY,
-    first_key INTEGER NOT NULL,
-    keys INTEGER NOT NULL,
+    size INTEGER NOT NULL,
+    address INTEGER,
     bytes BLOB NOT NULL
 );
 
@@ -119,7 +116,9 @@ CREATE TABLE seals (
 -- The id is the seal's position and the chunk's number. The first chunk begins with the header.
 CREATE TABLE manifests (
     id INTEGER PRIMARY KEY,
-    text TEXT NOT NULL
+    size INTEGER NOT NULL,
+    address INTEGER,
+    bytes BLOB NOT NULL
 );
 
 -- The seals whose bundles wait for delivery: since when, and when they are tried next.
@@ -134,7 +133,8 @@ CREATE TABLE queue (
     id INTEGER PRIMARY KEY,
     signal INTEGER NOT NULL,
     size INTEGER NOT NULL,
-    request BLOB NOT NULL
+    address INTEGER,
+    bytes BLOB NOT NULL
 );
 
 -- Copies that the next hop refused for good.
@@ -142,7 +142,8 @@ CREATE TABLE set_aside (
     id INTEGER PRIMARY KEY,
     signal INTEGER NOT NULL,
     size INTEGER NOT NULL,
-    request BLOB NOT NULL
+    address INTEGER,
+    bytes BLOB NOT NULL
 );
 
 -- Sums that writers add to. Each has its own slot, so that none waits for another.

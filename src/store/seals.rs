@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use ed25519_dalek::SigningKey;
 
-use super::backend::row;
+use super::backend::{Stream, row};
+use super::bulk::Bulk;
 use super::intake::part_ids;
 use super::ledger::{Entry, Head, Position};
 use super::runs::RunRow;
@@ -30,7 +31,7 @@ pub(crate) struct NewSeal {
     pub(crate) entry: Entry,
     pub(crate) seal: Seal,
     /// Empty for a recorded receipt.
-    pub(crate) chunks: Vec<String>,
+    pub(crate) chunks: Vec<Vec<u8>>,
 }
 
 impl Tx<'_> {
@@ -45,17 +46,20 @@ impl Tx<'_> {
             self.append_entries(head, &seals.iter().map(|seal| seal.entry).collect::<Vec<_>>(), key)?;
         let roots: Vec<Vec<u8>> =
             seals.iter().map(|new| new.seal.roots.iter().flat_map(|root| root.0).collect()).collect();
+        let texts: Vec<_> = seals.iter().flat_map(|new| &new.chunks).map(Vec::as_slice).collect();
+        let mut placed = self.place(Stream::Manifests, &texts)?.into_iter();
         let (mut rows, mut revisions, mut chunks) = (Vec::new(), Vec::new(), Vec::new());
         for (position, (new, roots)) in (first.0..).zip(seals.iter().zip(&roots)) {
             rows.push(row![position, new.seal.receipt.as_str(), new.seal.params.as_str(), &roots[..]]);
             revisions.extend(new.entry.run.map(|run| row![revision_id(run, new.entry.revision), position]));
+            let ids = (position << CHUNK_BITS..).take(new.chunks.len());
             chunks.extend(
-                (position << CHUNK_BITS..).zip(&new.chunks).map(|(id, text)| row![id, text.as_str()]),
+                ids.zip(&mut placed).map(|(id, [size, address, bytes])| row![id, size, address, bytes]),
             );
         }
         self.insert("seals (position, receipt, params, roots)", &rows)?;
         self.insert("revisions (id, position)", &revisions)?;
-        self.insert("manifests (id, text)", &chunks)?;
+        self.insert("manifests (id, size, address, bytes)", &chunks)?;
         Ok(first)
     }
 
@@ -76,13 +80,15 @@ impl Tx<'_> {
     /// These chunks of a manifest, joined.
     pub(crate) fn manifest(&mut self, position: Position, chunks: Range<usize>) -> Result<String> {
         let id = |chunk: usize| (position.0 << CHUNK_BITS) + chunk.min(1 << CHUNK_BITS) as i64;
-        let mut text = String::new();
-        self.each(
-            "SELECT text FROM manifests WHERE id >= $1 AND id < $2 ORDER BY id",
-            &[row![id(chunks.start), id(chunks.end)]],
-            |_, row| row.get(0).map(|chunk| text.push_str(chunk)),
-        )?;
-        if text.is_empty() { Err(Error::damaged("a manifest is missing")) } else { Ok(text) }
+        let sql = "SELECT size, address, bytes FROM manifests WHERE id >= $1 AND id < $2 ORDER BY id";
+        let mut text = Vec::new();
+        for chunk in self.all(sql, &[row![id(chunks.start), id(chunks.end)]], |row| Bulk::read(row, 0))? {
+            self.load(chunk, &mut text)?;
+        }
+        String::from_utf8(text)
+            .ok()
+            .filter(|text| !text.is_empty())
+            .ok_or_else(|| Error::damaged("a manifest cannot be read"))
     }
 
     /// Deletes all of a run but its row and its ledger entries. Its originals must be destroyed first.
@@ -96,7 +102,8 @@ impl Tx<'_> {
             .iter()
             .map(|position| row![position << CHUNK_BITS, (position + 1) << CHUNK_BITS])
             .collect();
-        self.execute("DELETE FROM manifests WHERE id >= $1 AND id < $2", &chunks)?;
+        let sql = "DELETE FROM manifests WHERE id >= $1 AND id < $2 RETURNING size, address";
+        self.delete_bulk(Stream::Manifests, sql, &chunks)?;
         self.execute(
             "DELETE FROM seals WHERE position = $1",
             &positions.into_iter().map(|position| row![position]).collect::<Vec<_>>(),

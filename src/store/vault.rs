@@ -2,16 +2,14 @@
 
 use std::ops::Range;
 
-use super::backend::row;
+use super::backend::{Stream, row};
+use super::bulk::Bulk;
 use super::intake::part_ids;
 use super::runs::RunRow;
 use super::tx::Tx;
 use crate::capture::facts::{Record, RecordId};
 use crate::error::{Error, Result};
 use crate::vault::{Locked, WRAPPED_KEY};
-
-/// The size of each piece but a commit's last. A database copies a value several times as it stores it.
-const PIECE: usize = 256 << 10;
 
 const DESTROYED: [u8; WRAPPED_KEY] = [0; WRAPPED_KEY];
 
@@ -21,33 +19,14 @@ impl Tx<'_> {
         if all.is_empty() {
             return Ok(0..0);
         }
-        let size: usize = all.iter().map(|locked| locked.ciphertext.len()).sum();
-        let first_key = self.0.reserve_ids("vault_keys", all.len())?;
-        let first_piece = self.0.reserve_ids("vault", size.div_ceil(PIECE))?;
-
-        let mut keys = Vec::new();
-        let mut piece = Vec::with_capacity(size.min(PIECE));
-        let mut written = 0;
-        for (id, locked) in (first_key..).zip(all) {
-            keys.push(row![id, &locked.key, first_piece, written, locked.ciphertext.len()]);
-            let mut rest = &locked.ciphertext[..];
-            while let Some(next) =
-                rest.split_off(..rest.len().min(PIECE - piece.len())).filter(|next| !next.is_empty())
-            {
-                piece.extend_from_slice(next);
-                written += next.len();
-                if piece.len() == PIECE || written == size {
-                    let id = first_piece + ((written - 1) / PIECE) as i64;
-                    self.insert(
-                        "vault (id, first_key, keys, bytes)",
-                        &[row![id, first_key, all.len(), &piece[..]]],
-                    )?;
-                    piece.clear();
-                }
-            }
-        }
-        self.insert("vault_keys (id, key, piece, start, length)", &keys)?;
-        Ok(first_key..first_key + all.len() as i64)
+        let first = self.0.reserve_vault_ids(all.len())?;
+        let keys = (first..).zip(all).map(|(id, locked)| row![id, &locked.key]);
+        self.insert("vault_keys (id, key)", &keys.collect::<Vec<_>>())?;
+        let placed =
+            self.place(Stream::Vault, &all.iter().map(|locked| &locked.ciphertext[..]).collect::<Vec<_>>())?;
+        let rows = (first..).zip(placed).map(|(id, [size, address, bytes])| row![id, size, address, bytes]);
+        self.insert("vault (id, size, address, bytes)", &rows.collect::<Vec<_>>())?;
+        Ok(first..first + all.len() as i64)
     }
 
     /// The keys of the parts that hold these records, and perhaps of a few more.
@@ -63,36 +42,21 @@ impl Tx<'_> {
     }
 
     pub(crate) fn originals(&mut self, key: i64) -> Result<Locked> {
-        let sql = "SELECT key, piece, start, length FROM vault_keys WHERE id = $1";
-        let found =
-            self.first(sql, row![key], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?)))?;
-        let (key, piece, start, length): (_, usize, usize, usize) =
-            found.ok_or_else(|| Error::damaged("a vault key's row is missing"))?;
+        let sql = "SELECT key, size, address, bytes FROM vault_keys JOIN vault USING (id) WHERE id = $1";
+        let found = self.first(sql, row![key], |row| Ok((row.get(0)?, Bulk::read(row, 1)?)))?;
+        let (key, value) = found.ok_or_else(|| Error::damaged("an original is missing from the vault"))?;
         let mut ciphertext = Vec::new();
-        let pieces = row![piece + start / PIECE, piece + (start + length).div_ceil(PIECE)];
-        self.each("SELECT bytes FROM vault WHERE id >= $1 AND id < $2 ORDER BY id", &[pieces], |_, row| {
-            row.get(0).map(|bytes| ciphertext.extend_from_slice(bytes))
-        })?;
-        ciphertext.drain(..(start % PIECE).min(ciphertext.len()));
-        ciphertext.truncate(length);
+        self.load(value, &mut ciphertext)?;
         Ok(Locked { key, ciphertext })
     }
 
-    /// Overwrites the run's wrapped keys and marks, and deletes the ciphertext that no other run shares a piece with.
+    /// Overwrites the run's wrapped keys and marks, and deletes its ciphertext.
     pub(crate) fn destroy_originals(&mut self, run: &RunRow) -> Result<()> {
-        let keys: Vec<_> = self.all_originals(run)?.into_iter().map(|id| row![id, &DESTROYED]).collect();
-        let mut commits: Vec<i64> =
-            self.all("UPDATE vault_keys SET key = $2 WHERE id = $1 RETURNING piece", &keys, |row| {
-                row.get(0)
-            })?;
-        commits.dedup();
-        let sql = "SELECT id, (SELECT start + length FROM vault_keys WHERE id = first_key + keys - 1) FROM vault WHERE id = $1 \
-                   AND NOT EXISTS (SELECT 1 FROM vault_keys WHERE id >= first_key AND id < first_key + keys AND key <> $2)";
-        let commits: Vec<_> = commits.into_iter().map(|piece| row![piece, &DESTROYED]).collect();
-        let unused: Vec<(usize, usize)> = self.all(sql, &commits, |row| Ok((row.get(0)?, row.get(1)?)))?;
-        let unused: Vec<_> =
-            unused.into_iter().map(|(first, size)| row![first, first + size.div_ceil(PIECE)]).collect();
-        self.execute("DELETE FROM vault WHERE id >= $1 AND id < $2", &unused)?;
+        let ids = self.all_originals(run)?;
+        let keys: Vec<_> = ids.iter().map(|&id| row![id, &DESTROYED]).collect();
+        self.execute("UPDATE vault_keys SET key = $2 WHERE id = $1", &keys)?;
+        let ids: Vec<_> = ids.into_iter().map(|id| row![id]).collect();
+        self.delete_bulk(Stream::Vault, "DELETE FROM vault WHERE id = $1 RETURNING size, address", &ids)?;
 
         let ids = part_ids(run.no, 0..run.parts);
         let parts: Vec<(i64, _)> = self.all(

@@ -9,33 +9,43 @@ use crate::evidence::Outcome;
 use crate::vault::Tag;
 
 pub(super) fn any_unmatched(tree: &Tree, logs: &[Log], lines: &[Line]) -> bool {
-    let requests = distinct_requests(tree, logs);
+    let mut requests = distinct_requests(tree, logs);
     if requests.is_empty() {
         return false;
     }
     // A call that still waits for approval is not accounted for.
-    let settled = || lines.iter().filter(|line| line.outcome != Outcome::Pending);
-    let mut by_id: HashMap<Tag, Vec<Option<Tag>>> = HashMap::default();
-    let mut by_tool: HashMap<Option<Tag>, i64> = HashMap::default();
-    for line in settled() {
-        let tool = line.tool.map(|tool| tool.tag);
-        *by_tool.entry(tool).or_default() += 1;
-        if let Some(call_id) = line.call_id {
-            by_id.entry(call_id.tag).or_default().push(tool);
-        }
+    let mut unused: Vec<_> =
+        lines.iter().map(|line| Some(line).filter(|line| line.outcome != Outcome::Pending)).collect();
+    let mut by_id: Vec<(Tag, usize)> =
+        unused.iter().enumerate().filter_map(|(index, line)| Some(((*line)?.call_id?.tag, index))).collect();
+    by_id.sort_unstable();
+    let mut taken = vec![0; by_id.len()];
+    requests.retain(|(request, _)| {
+        let Some(id) = request.call_id else { return true };
+        let first = by_id.partition_point(|&(other, _)| other < id);
+        let next =
+            taken.get(first).and_then(|taken| by_id.get(first + taken)).filter(|(other, _)| *other == id);
+        let Some(&(_, index)) = next else { return true };
+        taken[first] += 1;
+        unused[index] = None;
+        false
+    });
+
+    // The rest match by name and count, but a call that ended before the model was asked answers another request.
+    let mut ends: HashMap<Tag, Vec<u64>> = HashMap::default();
+    for (line, tool) in unused.into_iter().flatten().filter_map(|line| Some((line, line.tool?))) {
+        ends.entry(tool.tag).or_default().push(line.end);
     }
-    // A request uses up the line with its id, even if the framework renamed the tool; else one with its name.
-    requests.into_iter().any(|request| {
-        let tool = request.call_id.and_then(|id| by_id.get_mut(&id)?.pop()).unwrap_or(Some(request.tool));
-        let left = by_tool.entry(tool).or_default();
-        *left -= 1;
-        *left < 0
+    ends.values_mut().for_each(|ends| ends.sort_unstable());
+    requests.sort_unstable_by_key(|&(_, asked_at)| std::cmp::Reverse(asked_at));
+    requests.into_iter().any(|(request, asked_at)| {
+        ends.get_mut(&request.tool).and_then(Vec::pop).is_none_or(|end| end < asked_at)
     })
 }
 
-/// Each request once. A model's span, the spans around it and its log records all repeat the same
+/// Each request once, with the start of its span. A model's span, the spans around it and its log records all repeat the same
 /// output, so equal requests count again only where their spans do not overlap.
-fn distinct_requests(tree: &Tree, logs: &[Log]) -> Vec<Request> {
+fn distinct_requests(tree: &Tree, logs: &[Log]) -> Vec<(Request, u64)> {
     let of_spans = tree.nodes.iter().filter_map(|node| Some((node.says()?, node.span.start, node.span.end)));
     let of_logs = logs.iter().map(|log| match log.span.and_then(|span| tree.find(span)) {
         Some(place) => (&*log.says, tree.nodes[place].span.start, tree.nodes[place].span.end),
@@ -52,5 +62,5 @@ fn distinct_requests(tree: &Tree, logs: &[Log]) -> Vec<Request> {
     }
     reports.sort_unstable();
     reports.dedup_by(|(later, _, start), (kept, end, _)| later == kept && start <= end);
-    reports.into_iter().map(|((request, _), ..)| request).collect()
+    reports.into_iter().map(|((request, _), _, start)| (request, start)).collect()
 }

@@ -1,5 +1,6 @@
 //! Which texts look like metadata, as opposed to something that a person or a model wrote.
 
+use crate::capture::alphabet::Alphabet;
 use crate::capture::commit::{MAX_NAME, as_name, is_name_character};
 
 /// More words than this are a sentence.
@@ -8,20 +9,20 @@ const MAX_LABEL: usize = 256;
 
 /// A name or id that a manifest would show, and that is no URL.
 pub(super) fn is_name(text: &[u8]) -> bool {
-    as_name(text).is_some() && !has_url(text)
+    is_simple(text) || as_name(text).is_some() && !has_url(text)
 }
 
 /// One word, which may be a route, a model or a qualified type.
 #[inline]
 pub(super) fn is_label(text: &[u8]) -> bool {
-    static ALLOWED: [bool; 256] = ascii_word_and(b"-.:/@+*#$<>{}[]()`|,");
-    text.len() <= MAX_LABEL && text.iter().all(|&byte| ALLOWED[usize::from(byte)]) && !has_url(text)
+    static LABEL: Alphabet = Alphabet::word_and(b"-.:/@+*#$<>{}[]()`|,");
+    is_simple(text) || text.len() <= MAX_LABEL && LABEL.has_all(text) && !has_url(text)
 }
 
 /// A dotted identifier, as events are named.
 pub(super) fn is_identifier(text: &[u8]) -> bool {
-    static ALLOWED: [bool; 256] = ascii_word_and(b".");
-    text.len() <= MAX_NAME && text.iter().all(|&byte| ALLOWED[usize::from(byte)])
+    static IDENTIFIER: Alphabet = Alphabet::word_and(b".");
+    text.len() <= MAX_NAME && IDENTIFIER.has_all(text)
 }
 
 /// The start of a span's name, up to a URI, a query, quoted text or JSON.
@@ -63,6 +64,9 @@ pub(super) fn sampling_state(state: &[u8]) -> Option<&[u8]> {
 /// How many bytes of one word of a span's name may stay.
 #[inline]
 fn word_prefix(word: &str) -> usize {
+    if is_simple(word.as_bytes()) {
+        return word.len();
+    }
     let is_route = word.starts_with('/');
     let fits = |character| is_name_character(character) || is_route && "{}[]<>*".contains(character);
     let (kept, rest) = word.split_at(word.find(|character| !fits(character)).unwrap_or(word.len()));
@@ -75,23 +79,16 @@ fn word_prefix(word: &str) -> usize {
     }
 }
 
+/// What nearly every name, label and word is.
+#[inline]
+fn is_simple(text: &[u8]) -> bool {
+    static SIMPLE: Alphabet = Alphabet::word_and(b"-./");
+    text.len() <= MAX_NAME && SIMPLE.has_all(text)
+}
+
 #[inline]
 fn has_url(text: &[u8]) -> bool {
     memchr::memchr_iter(b':', text).any(|colon| text[colon..].starts_with(b"://"))
-}
-
-const fn ascii_word_and(mut extra: &[u8]) -> [bool; 256] {
-    let mut table = [false; 256];
-    let mut byte = 0;
-    while byte < 128 {
-        table[byte] = (byte as u8).is_ascii_alphanumeric() || byte as u8 == b'_';
-        byte += 1;
-    }
-    while let [first, rest @ ..] = extra {
-        table[*first as usize] = true;
-        extra = rest;
-    }
-    table
 }
 
 #[cfg(test)]

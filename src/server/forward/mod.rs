@@ -17,7 +17,7 @@ use crate::capture::Copy;
 use crate::config::{Exporter, Exporters, Queue};
 use crate::error::Result;
 use crate::otlp::{Signal, envelope};
-use crate::store::queue::Shelf;
+use crate::store::queue::{Shelf, Shelved};
 use crate::store::{Access, Job, Store};
 use crate::vault::Random;
 
@@ -40,10 +40,10 @@ pub(super) struct Forwarder {
     shared: Arc<Shared>,
 }
 
-/// Copies of one signal. Protobuf requests join by concatenation.
+/// Copies of one signal, as one request.
 struct Parcel {
     signal: Signal,
-    ids: Vec<i64>,
+    copies: Vec<Shelved>,
     request: Vec<u8>,
 }
 
@@ -114,15 +114,15 @@ impl Forwarder {
         self.shared.metrics.dropped_bytes.add(dropped);
         let size = parcels.iter().map(|parcel| parcel.request.len()).sum();
 
-        let sends = parcels
-            .into_iter()
-            .map(async |parcel| Ok((self.deliver(parcel.signal, parcel.request.into()).await?, parcel.ids)));
+        let sends = parcels.into_iter().map(async |parcel| {
+            Ok((self.deliver(parcel.signal, parcel.request.into()).await?, parcel.copies))
+        });
         let (mut done, mut refused, mut later) = (Vec::new(), Vec::new(), None);
         for result in futures_util::future::join_all(sends).await {
             match result {
-                Ok((copies, ids)) => {
-                    refused.extend(copies);
-                    done.extend(ids);
+                Ok((parts, copies)) => {
+                    refused.extend(parts);
+                    done.extend(copies);
                 }
                 Err(failure) => later = Some(failure),
             }
@@ -192,19 +192,25 @@ fn take(store: &Store, queue: Queue) -> Result<(Vec<Parcel>, u64)> {
             dropped += store.with(Access::Relaxed, |tx| tx.unshelve(shelf, &excess))?;
         }
     }
-    let mut parcels: Vec<Parcel> = Vec::new();
-    store.with(Access::Read, |tx| {
-        let ids = tx.oldest(Shelf::Queue, ROUND)?;
-        tx.copies(Shelf::Queue, &ids, |id, signal, request| {
-            let fits = |parcel: &&mut Parcel| parcel.request.len() + request.len() <= JOINED;
-            match parcels.iter_mut().rfind(|parcel| parcel.signal == signal).filter(fits) {
-                Some(parcel) => {
-                    parcel.ids.push(id);
-                    parcel.request.extend_from_slice(request);
-                }
-                None => parcels.push(Parcel { signal, ids: vec![id], request: request.to_vec() }),
+    let mut tx = store.begin(Access::Read)?;
+    let mut groups: Vec<(Signal, usize, Vec<Shelved>)> = Vec::new();
+    for copy in tx.oldest(Shelf::Queue, ROUND)? {
+        match groups
+            .iter_mut()
+            .rfind(|(signal, ..)| *signal == copy.signal)
+            .filter(|(_, size, _)| size + copy.size <= JOINED)
+        {
+            Some((_, size, copies)) => {
+                *size += copy.size;
+                copies.push(copy);
             }
-        })
-    })?;
+            None => groups.push((copy.signal, copy.size, vec![copy])),
+        }
+    }
+    let parcel = |(signal, _, copies): (_, _, Vec<_>)| {
+        Ok(Parcel { signal, request: tx.joined(Shelf::Queue, &copies)?, copies })
+    };
+    let parcels = groups.into_iter().map(parcel).collect::<Result<_>>()?;
+    tx.commit()?;
     Ok((parcels, dropped))
 }

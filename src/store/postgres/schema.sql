@@ -23,9 +23,9 @@ CREATE INDEX links_trace ON links (trace);
 
 -- Ciphertext does not compress, copies are soon deleted, and hashes make up much of the rest.
 ALTER TABLE vault ALTER bytes SET STORAGE EXTERNAL;
-ALTER TABLE queue ALTER request SET STORAGE EXTERNAL;
+ALTER TABLE queue ALTER bytes SET STORAGE EXTERNAL;
 ALTER TABLE parts ALTER records SET STORAGE EXTERNAL, SET (toast_tuple_target = 8160);
-ALTER TABLE manifests ALTER text SET STORAGE EXTERNAL, SET (toast_tuple_target = 8160);
+ALTER TABLE manifests ALTER bytes SET STORAGE EXTERNAL, SET (toast_tuple_target = 8160);
 
 -- The sealer's look for due runs steps over dead index entries, however large the table has grown.
 ALTER TABLE runs SET (autovacuum_vacuum_scale_factor = 0.02);

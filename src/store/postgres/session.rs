@@ -37,7 +37,6 @@ const SPACE: &str =
 #[derive(Clone, Copy)]
 pub(super) enum Lock {
     Founding = 1000,
-    Erasing = 1001,
     /// From here on, one for each connection, held for as long as it lasts.
     Slot = 1_000_000,
     /// From here on, one for each slot, held by a transaction that may write links.

@@ -47,13 +47,7 @@ impl<'p> Transaction<'p> {
         );
         let (permit, mut session, now) = pool.take(access, |session| session.number(&sql))?;
         session.patience = Duration::from_secs(statement) + PROMPT / 2;
-        let mut transaction =
-            Self { slot: session.slot, session: Some(session), permit, began: (now, Instant::now()) };
-        if access == Access::Erase {
-            // Of two at once, each would leave shared ciphertext for the other's sake.
-            transaction.lock(Lock::Erasing as i64)?;
-        }
-        Ok(transaction)
+        Ok(Self { slot: session.slot, session: Some(session), permit, began: (now, Instant::now()) })
     }
 
     fn session(&mut self) -> Result<&mut Session> {
@@ -149,7 +143,7 @@ impl Connection for Transaction<'_> {
         Ok(None)
     }
 
-    fn reserve_ids(&mut self, _: &'static str, count: usize) -> Result<i64> {
+    fn reserve_vault_ids(&mut self, count: usize) -> Result<i64> {
         let session = self.session()?;
         let count = i64::try_from(count).ok().filter(|&count| count <= ID_BLOCK);
         let count = count.ok_or_else(|| Error::TooLarge("it has too many runs".into()))?;

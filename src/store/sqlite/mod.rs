@@ -1,7 +1,8 @@
-//! The embedded store: one SQLite file in WAL mode.
+//! The embedded store: one SQLite file in WAL mode, with large values in files beside it.
 
 mod links;
 mod run_index;
+mod segments;
 
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -14,7 +15,8 @@ use rusqlite::{ErrorCode, OpenFlags, OptionalExtension as _, ToSql};
 
 use self::links::LinkTail;
 use self::run_index::RunTail;
-use super::backend::{Access, Backend, Connection, EachRow, Found, Job, Millis, Param, Row};
+use self::segments::Segments;
+use super::backend::{Access, Backend, Connection, EachRow, Extent, Found, Job, Millis, Param, Row, Stream};
 use crate::error::{Error, Result, StoreError};
 use crate::evidence::{RunId, Timestamp};
 use crate::files;
@@ -37,10 +39,12 @@ struct State {
     mode: Access,
     runs: RunTail,
     links: LinkTail,
+    segments: Segments,
 }
 
 struct Transaction<'s> {
     state: FairMutexGuard<'s, State>,
+    access: Access,
     committed: bool,
 }
 
@@ -69,12 +73,18 @@ impl Sqlite {
              PRAGMA fullfsync = ON;
              PRAGMA secure_delete = FAST;
              PRAGMA temp_store = MEMORY;
-             PRAGMA cache_size = -8192;
+             PRAGMA cache_size = -6144;
              PRAGMA wal_autocheckpoint = 2048;
              PRAGMA journal_size_limit = 67108864;",
         )?;
         drop(creating);
-        let state = State { db, mode: Access::Write, runs: RunTail::default(), links: LinkTail::default() };
+        let state = State {
+            db,
+            mode: Access::Write,
+            runs: RunTail::default(),
+            links: LinkTail::default(),
+            segments: Segments::new(folder),
+        };
         Ok(Self { folder: folder.to_owned(), state: FairMutex::new(state), jobs: Mutex::default() })
     }
 }
@@ -96,7 +106,7 @@ impl Backend for Sqlite {
             .db
             .prepare_cached(if access == Access::Read { "BEGIN" } else { "BEGIN IMMEDIATE" })?
             .execute([])?;
-        Ok(Box::new(Transaction { state, committed: false }))
+        Ok(Box::new(Transaction { state, access, committed: false }))
     }
 
     fn lead(&self, job: Job) -> Result<bool> {
@@ -145,10 +155,11 @@ impl Backend for Sqlite {
         let mut copy = rusqlite::Connection::open(partial.path())?;
         // In one step, because a writer would make a stepwise copy start again.
         let step = rusqlite::backup::Backup::new(&self.state.lock().db, &mut copy)?.step(-1)?;
-        copy.close().map_err(|(_, error)| error)?;
         if step != rusqlite::backup::StepResult::Done {
             return Err(StoreError::Unavailable("it is locked; try again".into()).into());
         }
+        Segments::new(&self.folder).back_up(&copy, folder)?;
+        copy.close().map_err(|(_, error)| error)?;
         partial
             .as_file()
             .sync_all()
@@ -179,8 +190,14 @@ impl Connection for Transaction<'_> {
     }
 
     fn commit(mut self: Box<Self>) -> Result<()> {
-        self.state.db.prepare_cached("COMMIT")?.execute([])?;
+        let State { db, segments, .. } = &mut *self.state;
+        let is_durable = matches!(self.access, Access::Write | Access::Erase);
+        let condemned = if is_durable { segments.condemn(db)? } else { Vec::new() };
+        db.prepare_cached("COMMIT")?.execute([])?;
         self.committed = true;
+        if let Err(error) = segments.sweep(db, &condemned) {
+            tracing::warn!("deleted data still takes up space: {error}");
+        }
         Ok(())
     }
 
@@ -199,16 +216,13 @@ impl Connection for Transaction<'_> {
         Ok(None)
     }
 
-    fn reserve_ids(&mut self, table: &'static str, _: usize) -> Result<i64> {
-        // Keys are never deleted and point at their pieces, so no id of either table comes twice.
-        let sql = match table {
-            "vault" => {
-                "SELECT max(coalesce((SELECT max(id) FROM vault), 0), \
-                        coalesce((SELECT piece FROM vault_keys ORDER BY id DESC LIMIT 1), 0)) + 1"
-            }
-            _ => &format!("SELECT coalesce(max(id), 0) + 1 FROM {table}"),
-        };
-        Ok(self.state.db.prepare_cached(sql)?.query_row([], |row| row.get(0))?)
+    fn reserve_vault_ids(&mut self, _: usize) -> Result<i64> {
+        // Keys are never deleted, so no id comes twice.
+        Ok(self
+            .state
+            .db
+            .prepare_cached("SELECT coalesce(max(id), 0) + 1 FROM vault_keys")?
+            .query_row([], |row| row.get(0))?)
     }
 
     fn slot(&self) -> i64 {
@@ -229,6 +243,20 @@ impl Connection for Transaction<'_> {
         let State { db, links, .. } = &mut *self.state;
         Ok(links.find(db, traces)?)
     }
+
+    fn spill(&mut self, stream: Stream, values: &[&[u8]]) -> Result<Option<i64>> {
+        let State { db, segments, .. } = &mut *self.state;
+        segments.append(db, stream, values)
+    }
+
+    fn fetch(&mut self, extent: Extent, out: &mut Vec<u8>) -> Result<()> {
+        self.state.segments.read(extent, out)
+    }
+
+    fn release(&mut self, stream: Stream, extents: &[Extent]) -> Result<()> {
+        let State { db, segments, .. } = &mut *self.state;
+        segments.release(db, stream, extents)
+    }
 }
 
 impl Drop for Transaction<'_> {
@@ -237,6 +265,7 @@ impl Drop for Transaction<'_> {
             // After some errors SQLite has rolled back by itself, and this fails.
             let _ = self.state.db.execute_batch("ROLLBACK");
             (self.state.runs, self.state.links) = Default::default();
+            self.state.segments.released.clear();
         }
     }
 }

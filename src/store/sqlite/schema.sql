@@ -23,3 +23,8 @@ CREATE TABLE link_index (
     pairs BLOB NOT NULL,
     PRIMARY KEY (bucket, newest)
 ) WITHOUT ROWID;
+
+-- The files that hold large values. `open` names the stream that is appending to one, and `live` counts
+-- the bytes in it that rows point to.
+CREATE TABLE segments (no INTEGER PRIMARY KEY AUTOINCREMENT, open INTEGER UNIQUE, live INTEGER NOT NULL);
+CREATE INDEX segments_unused ON segments (live) WHERE live <= 0;
