@@ -365,7 +365,7 @@ const HEADER = {
   declared_calls: either(isNull, isCount),
   allowed_tools: either(isNull, isSorted, commitment("json")),
   allowed_tools_source: oneOf("policy", "declared", null),
-  approval_required: either(isSorted, commitment("json")),
+  approval_required: either(isNull, isSorted, commitment("json")),
   gaps: (/** @type {Json} */ gaps) => isSorted(gaps) && gaps.every(isGap),
   _verify: objectOf({ algorithm: isString, cli: isString, publicKey: isString, spec: isString }),
 };
@@ -773,10 +773,13 @@ function checkRequirements({ receipt, run }, { allow, require }) {
 
 /** @param {Run} earlier @param {Run} later @returns {Comparison} */
 function compareRuns(earlier, later) {
-  /** @type {(call: Call, run: Run) => string[]} */
-  const identities = (call, run) => {
+  // A call known only from a decision changes its spans when its tool span arrives, but keeps its id.
+  /** @type {(call: Call, run: Run, withId: boolean) => string[]} */
+  const identities = (call, run, withId) => {
     const names = [call.tool, nameOf(call.tool, run.opened)].filter((name) => name !== undefined);
-    return call.span_ids.flatMap((id) => names.map((name) => id + jcs(name)));
+    const hasId = withId && (call.call_id !== null || call.span_ids.length === 0);
+    const clues = hasId ? [...call.span_ids, jcs(call.call_id)] : call.span_ids;
+    return clues.flatMap((clue) => names.map((name) => clue + jcs(name)));
   };
   /** @type {(before: Json, after: Json, ignored: string[]) => string[]} */
   const differences = (before, after, ignored) =>
@@ -785,13 +788,14 @@ function compareRuns(earlier, later) {
     );
 
   const successors = new Map(
-    later.calls.flatMap((call) => identities(call, later).map((id) => [id, call])),
+    later.calls.flatMap((call) => identities(call, later, true).map((id) => [id, call])),
   );
   const added = new Set(later.calls);
   const vanished = [];
   const changed = [];
   for (const call of earlier.calls) {
-    const found = identities(call, earlier).map((id) => successors.get(id));
+    const isDecision = call.source === "event" || call.source === "message";
+    const found = identities(call, earlier, isDecision).map((id) => successors.get(id));
     const successor = found.find((candidate) => candidate !== undefined);
     if (!successor) {
       vanished.push(call);

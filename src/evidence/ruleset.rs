@@ -140,11 +140,10 @@ impl Confidence {
 
 /// The gaps that anyone can see in a manifest.
 pub(crate) fn evident_gaps(header: &Header, calls: &[Call]) -> impl Iterator<Item = Code> + use<> {
-    let doubtful = |call: &Call| call.outcome == Outcome::Unknown || call.source == Source::Result;
     let miscounted = |declared| u64::try_from(declared) != Ok(header.call_count);
     [
         (Code::RootMissing, header.root == Root::Missing),
-        (Code::OutcomeUnknown, calls.iter().any(doubtful)),
+        (Code::OutcomeUnknown, calls.iter().any(is_doubtful)),
         (Code::CountMismatch, header.declared_calls.is_some_and(miscounted)),
     ]
     .into_iter()
@@ -169,8 +168,22 @@ pub(crate) fn judge<'a>(header: &Header, calls: impl Iterator<Item = (&'a Call, 
         if ran && call.approved.is_none() && header.approval_required.is_some() {
             note(Code::ApprovalUnknown, standing.needs_approval);
         }
-        note(Code::RanAfterDenial, Some(ran && call.approved == Some(false)));
+        note(Code::RanAfterDenial, Some(ran_after_denial(call)));
     }
     findings.undecided.retain(|code| !findings.raised.contains(code));
     findings
+}
+
+/// The codes that one line raises whatever the rest of its manifest says.
+pub(crate) fn codes_of_line(call: &Call) -> impl Iterator<Item = Code> {
+    let doubt = is_doubtful(call).then_some(Code::OutcomeUnknown);
+    doubt.into_iter().chain(ran_after_denial(call).then_some(Code::RanAfterDenial))
+}
+
+fn is_doubtful(call: &Call) -> bool {
+    call.outcome == Outcome::Unknown || call.source == Source::Result
+}
+
+fn ran_after_denial(call: &Call) -> bool {
+    call.outcome.ran() && call.approved == Some(false)
 }

@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::Value;
 
 use super::manifest::{lines, read_canonical};
-use super::ruleset::{Standing, evident_gaps, judge};
+use super::ruleset::{Standing, codes_of_line, evident_gaps, judge};
 use super::{
     Altered, Call, Code, Commitment, Confidence, Disclosure, Error, Field, Form, Hash, Header,
     MANIFEST_FORMAT, Name, Params, Payload, ProvenLine, ToolList, Unreadable, Verdict, merkle,
@@ -140,6 +140,7 @@ impl Run {
         let mut sound = codes.is_sorted_by(|a, b| a < b)
             && !codes.contains(&Code::SelfReported)
             && payload.verdict == Verdict::of(codes.iter().copied())
+            && self.calls.iter().flat_map(codes_of_line).all(|code| codes.contains(&code))
             && payload.risk_score == payload.verdict.risk_score()
             && (payload.confidence == Confidence::Low) == codes.iter().any(|code| code.is_gap());
         if let Some(header) = &self.header {

@@ -47,9 +47,12 @@ pub(super) fn parse_rfc3339(text: &str) -> Option<Timestamp> {
         text.chars().map(|c| if c.is_ascii_digit() { '0' } else { c.to_ascii_uppercase() }).collect();
     let rest = shape.strip_prefix("0000-00-00T00:00:00")?;
     let zone = rest.strip_prefix(".0").map_or(rest, |rest| rest.trim_start_matches('0'));
-    if !matches!(zone, "Z" | "+00:00" | "-00:00") {
+    let (time, offset) = text.split_at_checked(text.len().checked_sub(zone.len())?)?;
+    if !matches!(zone, "Z" | "+00:00" | "-00:00") || offset.get(1..3) > Some("23") {
         return None;
     }
+    // The library reads nine fraction digits at most.
+    let text = [time.get(..29).unwrap_or(time), offset].concat();
     // The last days of the year 9999, a customary "never", are beyond the library's range.
     let never = text.starts_with("9999-12-3").then_some(Timestamp::MAX);
     text.parse().ok().or(never)
