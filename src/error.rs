@@ -81,7 +81,9 @@ pub enum RunError {
     NotFound(String),
     #[error("{0:?} matches more than one run or receipt; give more of the id")]
     Ambiguous(String),
-    #[error("run {0} is not sealed yet; that happens once it has been quiet for a while")]
+    #[error(
+        "run {0} is not sealed yet; a server seals it once it has been quiet for a while, and `spanseal export --seal` at once"
+    )]
     NotSealed(RunId),
     #[error("run {run} cannot be sealed: {problem}")]
     Unsealable { run: RunId, problem: String },

@@ -80,9 +80,9 @@ pub(super) fn run(config: Config, args: &Args) -> anyhow::Result<()> {
     import.progress = bar("sealing", runs.len() as u64, "{pos}/{len} runs")?;
     let (mut sealed, mut calls) = (0, 0);
     for runs in runs.chunks(1024) {
-        let result = sealer.seal(runs);
-        if !matches!(result, Ok(()) | Err(Error::Run(_))) {
-            result?;
+        match sealer.seal(runs) {
+            Err(error @ Error::Run(_)) => import.complain(format_args!("{error}")),
+            result => result?,
         }
         for run in runs {
             match store.bundle(&run.to_string()) {

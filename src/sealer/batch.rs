@@ -4,7 +4,7 @@
 //! no other sealer came first, and a receipt that loses that race never leaves this process.
 
 use super::Sealer;
-use super::manifest::Manifest;
+use super::manifest::Draft;
 use super::notice::notices;
 use super::receipt::Notary;
 use super::timers::Schedule;
@@ -85,7 +85,7 @@ impl Sealer {
             schedule
                 .filter(|schedule| !schedule.is_overdue(run))
                 .map(|schedule| schedule.earliest(run))
-                .filter(|&time| time > now)
+                .filter(|&time| Some(time) > schedule.map(|schedule| schedule.now))
         };
         let ready: Vec<&RunRow> = runs.iter().filter(|run| waits(run).is_none()).collect();
         if let [run] = ready[..]
@@ -111,7 +111,7 @@ impl Sealer {
                 Ok(until) => Ok(Step::Wait(until)),
                 Err(facts) => facts
                     .unwrap_or_else(|| Ok(Facts::default()))
-                    .and_then(|facts| self.step(&run, &facts, schedule, &notary, &mut random)),
+                    .and_then(|facts| self.step(&run, facts, schedule, &notary, &mut random)),
             };
             (run, step.unwrap_or_else(|error| Step::Fail(error.to_string())))
         };
@@ -121,7 +121,7 @@ impl Sealer {
     fn step(
         &self,
         run: &RunRow,
-        facts: &Facts,
+        mut facts: Facts,
         schedule: Option<Schedule>,
         notary: &Notary,
         random: &mut Random,
@@ -129,6 +129,7 @@ impl Sealer {
         if facts.records() != run.records {
             return Err(Error::damaged("some of the run's spans are missing"));
         }
+        let earlier = std::mem::take(&mut facts.hidden);
         let assembly = facts.assemble();
         let mut forced = false;
         if let Some(schedule) = schedule {
@@ -140,8 +141,10 @@ impl Sealer {
         }
         let (detectors, conversation) =
             (assembly.dialects.iter().map(|&name| name.into()).collect(), assembly.conversation);
-        let mut manifest =
-            Manifest::write(run, assembly, &facts.hidden, self.store.config(), &self.intake, random)?;
+        let draft = Draft::new(run, assembly, &earlier, self.store.config(), &self.intake, random)?;
+        // A large run's facts and its text need not be in memory together.
+        drop(facts);
+        let mut manifest = draft.write(run);
         if run.latest.as_ref().is_some_and(|latest| latest.digest == manifest.digest) {
             return Ok(Step::Unchanged);
         }

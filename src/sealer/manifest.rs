@@ -35,6 +35,15 @@ pub(super) struct Manifest {
     pub(super) hidden: Option<Part>,
 }
 
+/// What a manifest will say.
+pub(super) struct Draft {
+    header: Header,
+    calls: Vec<Call>,
+    codes: BTreeSet<Code>,
+    service: Option<CompactString>,
+    hidden: Option<Part>,
+}
+
 /// Hides names, with the commitments that earlier revisions used.
 struct Hider<'h> {
     fields: &'h [Hideable],
@@ -43,8 +52,8 @@ struct Hider<'h> {
     committer: Committer<'h>,
 }
 
-impl Manifest {
-    pub(super) fn write(
+impl Draft {
+    pub(super) fn new(
         run: &RunRow,
         assembly: Assembly,
         earlier: &HashMap<RecordId, Commitment>,
@@ -111,6 +120,12 @@ impl Manifest {
             ..Part::default()
         });
 
+        Ok(Self { header, calls, codes, service: service.map(Into::into), hidden })
+    }
+
+    /// The manifest of the run's next revision.
+    pub(super) fn write(self, run: &RunRow) -> Manifest {
+        let Self { mut header, calls, codes, service, hidden } = self;
         let mut unnumbered = Vec::with_capacity(640);
         write_canonical(&header, &mut unnumbered);
         header.revision = run.revision + 1;
@@ -120,7 +135,7 @@ impl Manifest {
         // Where the issuer publishes its key is not something that the manifest says about the run.
         let said = unnumbered.splitn(2, |&byte| byte == b'}').last().unwrap_or_default();
         let digest = Hash::of_parts(&[said, &params.merkle_root.0]);
-        Ok(Self { header, chunks, roots, params, codes, digest, service: service.map(Into::into), hidden })
+        Manifest { header, chunks, roots, params, codes, digest, service, hidden }
     }
 }
 

@@ -27,6 +27,9 @@ const CLOCK_STEP: Millis = 2000;
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(5);
 
+/// The cursor that tells which timers the open runs were scheduled by.
+const TIMERS: &str = "timers";
+
 /// Seals runs. It needs the signing key, but not the vault key.
 pub struct Sealer {
     store: Store,
@@ -127,7 +130,7 @@ impl Sealer {
             Some(since) => since,
             None => {
                 self.hearing_since = None;
-                self.store.with(Access::Write, |tx| tx.reschedule(now))?;
+                self.reschedule(now)?;
                 *self.hearing_since.insert(now)
             }
         };
@@ -146,6 +149,22 @@ impl Sealer {
             self.attempt(runs, Some(schedule))?;
         }
         Ok(more)
+    }
+
+    /// Corrects the times of looking that a clock step or a change of the timers has made wrong.
+    fn reschedule(&self, now: Millis) -> Result<()> {
+        let timers = self.store.config().seal;
+        let waits =
+            [timers.grace, timers.remote_grace, timers.idle_timeout].map(|wait| millis(wait).to_le_bytes());
+        let fingerprint = xxhash_rust::xxh3::xxh3_64(waits.as_flattened()).cast_signed();
+        self.store.with(Access::Write, |tx| {
+            tx.reschedule(now)?;
+            if tx.cursor(TIMERS)? == Some(fingerprint) {
+                return Ok(());
+            }
+            tx.look_again(now + millis(timers.shortest()))?;
+            tx.set_cursor(TIMERS, fingerprint)
+        })
     }
 
     /// Links outlive the idle timeout by as much as their runs may have waited for a first look.

@@ -88,7 +88,9 @@ impl Tx<'_> {
                 .checkpoint_before(Position(first.0 + 1), None)?
                 .is_none_or(|note| note.checkpoint.head() != (head.size, join(&frontier)))
         {
-            return Err(Error::damaged("the ledger does not lead to its last checkpoint"));
+            return Err(Error::Halted(
+                "the store is damaged, and its ledger does not lead to its last checkpoint".into(),
+            ));
         }
         let mut nodes = Vec::new();
         for entry in entries {

@@ -162,6 +162,11 @@ impl Tx<'_> {
         self.execute(future, &[row![now, now + 1000]])
     }
 
+    /// Has the sealer look at every open run by `time`.
+    pub(crate) fn look_again(&mut self, time: Millis) -> Result<()> {
+        self.execute("UPDATE runs SET due = $1 WHERE due > $1 AND failures = 0", &[row![time]])
+    }
+
     /// Writes the columns that arriving spans change, which are all that a receiver may write.
     pub(super) fn save_arrivals<'r>(&mut self, runs: impl Iterator<Item = &'r RunRow>) -> Result<()> {
         let (mut new, mut changed) = (Vec::new(), Vec::new());

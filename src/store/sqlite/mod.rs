@@ -78,6 +78,10 @@ impl Sqlite {
              PRAGMA journal_size_limit = 67108864;",
         )?;
         drop(creating);
+        if create {
+            // A killed process may have written a commit without syncing it. A resend must not rely on that.
+            db.execute_batch("PRAGMA wal_checkpoint(PASSIVE)")?;
+        }
         let state = State {
             db,
             mode: Access::Write,
@@ -207,7 +211,8 @@ impl Connection for Transaction<'_> {
 
     fn version(&mut self, create: Option<&str>) -> Result<Option<i64>> {
         let db = &self.state.db;
-        if db.table_exists(None, "identity")? {
+        // The schema that this connection has read may be older than another process's first commit.
+        if db.prepare("SELECT 1 FROM sqlite_schema WHERE name = 'identity'")?.exists([])? {
             return Ok(db.query_row("SELECT version FROM identity", [], |row| row.get(0)).optional()?);
         }
         if let Some(schema) = create {
