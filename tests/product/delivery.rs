@@ -114,7 +114,7 @@ mod embedded {
         let site = Site::new(SETTINGS);
         let [_, sound] = [1, 2].map(|trace| site.seal(&[root(trace)]));
         let db = rusqlite::Connection::open(site.path("data/store.sqlite")).unwrap();
-        db.execute("UPDATE manifests SET text = text || ' ' WHERE id = 0", []).unwrap();
+        db.execute("UPDATE manifests SET bytes = CAST(bytes || ' ' AS BLOB) WHERE id = 0", []).unwrap();
 
         let server = site.serve("");
         eventually("the damage is logged", || site.read("server.log").contains("sealed hash").then_some(()));

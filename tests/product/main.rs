@@ -2,8 +2,18 @@
 
 mod support;
 
+mod calls;
 mod commands;
+mod commitments;
 mod delivery;
+mod dialects;
 mod erase;
+mod faults;
+mod forwarding;
+mod limits;
+mod manual;
 mod processor;
+mod receiving;
+mod scrubbing;
+mod sealing;
 mod shutdown;

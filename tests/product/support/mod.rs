@@ -1,6 +1,8 @@
 //! What the tests share: a place to run the binary in, spans to send, and a next hop.
 
 mod database;
+mod downstream;
+mod logs;
 mod server;
 mod site;
 mod spans;
@@ -9,6 +11,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 pub use self::database::*;
+pub use self::downstream::*;
+pub use self::logs::*;
 pub use self::server::*;
 pub use self::site::*;
 pub use self::spans::*;
@@ -39,4 +43,12 @@ pub fn any_file_has(folder: &Path, needle: &[u8]) -> bool {
         true => any_file_has(&path, needle),
         false => std::fs::read(&path).is_ok_and(|bytes| contains(&bytes, needle)),
     })
+}
+
+/// The fenced blocks of this language in a page of the docs.
+pub fn code_blocks<'p>(page: &'p str, language: &str) -> impl Iterator<Item = &'p str> {
+    page.split("```")
+        .skip(1)
+        .step_by(2)
+        .filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
 }

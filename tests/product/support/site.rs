@@ -64,8 +64,8 @@ impl Site {
 
     /// Starts the binary through the program and arguments of `wrapper`.
     pub fn wrapped(&self, wrapper: &[&str], line: &str) -> Command {
-        let mut words =
-            wrapper.iter().copied().chain([env!("CARGO_BIN_EXE_spanseal")]).chain(line.split_whitespace());
+        let binary = binary();
+        let mut words = wrapper.iter().copied().chain([binary.as_str()]).chain(line.split_whitespace());
         let mut command = Command::new(words.next().unwrap());
         command.args(words).current_dir(self.folder.path());
         for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("SPANSEAL_")) {
@@ -172,4 +172,9 @@ impl Sealed {
     pub fn gaps(&self) -> Vec<&str> {
         self.codes().into_iter().filter(|code| code.starts_with("capture.")).collect()
     }
+}
+
+/// `TEST_BINARY` names another build to test.
+pub fn binary() -> String {
+    std::env::var("TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_spanseal").into())
 }
