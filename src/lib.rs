@@ -74,10 +74,12 @@ mod api;
 pub mod cli;
 #[cfg(feature = "server")]
 mod server;
+#[cfg(feature = "server")]
+mod vouching;
 
 #[cfg(feature = "engine")]
 pub use self::{
-    archive::{Filter, RunState, RunSummary},
+    archive::{Envelope, Filter, RunState, RunSummary},
     config::Config,
     error::Error,
     otlp::{Signal, item::Refusal},

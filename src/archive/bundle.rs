@@ -2,12 +2,13 @@
 
 use serde::de::DeserializeOwned;
 
+use super::envelope::Proven;
 use crate::capture::commit::Originals;
 use crate::capture::facts::record_id;
 use crate::error::{Error, Result, RunError};
 use crate::evidence::manifest::lines;
 use crate::evidence::{
-    BUNDLE_FORMAT, Bundle, Call, Commitment, Disclosure, Hash, Header, ProvenLine, PublicKey, Receipt, merkle,
+    BUNDLE_FORMAT, Bundle, Call, Commitment, Disclosure, Hash, Header, ProvenLine, merkle,
 };
 use crate::store::ledger::Position;
 use crate::store::runs::{Kept, RunRow};
@@ -86,11 +87,8 @@ impl Tx<'_> {
 
     /// The bundle without any line, and the roots of its manifest's chunks.
     fn bare_bundle(&mut self, position: Position, header: Header) -> Result<(Bundle, Vec<Hash>)> {
-        let seal = self.seal(position)?.ok_or_else(|| Error::damaged("a receipt is missing"))?;
-        let receipt: Receipt = parse(&seal.receipt)?;
-        let end_of_log = Position::new(position.log() + 1, 0);
-        let note = self.checkpoint_before(end_of_log, PublicKey::from_base64(&receipt.public_key))?;
-        let proof = self.prove(position, note.ok_or_else(|| Error::damaged("a checkpoint is missing"))?)?;
+        let Proven { seal, receipt, proof, timestamps, .. } =
+            self.proven(position)?.ok_or_else(|| Error::damaged("a receipt is missing"))?;
         let bundle = Bundle {
             format: BUNDLE_FORMAT.into(),
             receipt,
@@ -99,7 +97,7 @@ impl Tx<'_> {
             calls: Vec::new(),
             disclosures: Vec::new(),
             ledger: proof.to_string(),
-            timestamps: Vec::new(),
+            timestamps,
             verify: header.verify,
         };
         Ok((bundle, seal.roots))
@@ -165,6 +163,6 @@ fn header(manifest: &str) -> Result<Header> {
     parse(lines(manifest).next().unwrap_or_default())
 }
 
-fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
+pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     serde_json::from_str(text).map_err(|_| Error::damaged("a seal cannot be read"))
 }

@@ -81,6 +81,21 @@ impl Store {
 
     /// The matching runs, the newest first. They are read a page at a time.
     pub fn runs<'s>(&'s self, filter: &'s Filter) -> Result<impl Iterator<Item = Result<RunSummary>> + 's> {
+        self.runs_after(filter, None)
+    }
+
+    /// The place in the ledger of the revision that `name` stands for.
+    pub(crate) fn position(&self, name: &str) -> Result<Position> {
+        self.with(Access::Read, |tx| tx.named(name).and_then(|named| tx.position(&named)))
+    }
+
+    /// The rest of a listing, after the run `last`.
+    pub(crate) fn runs_after<'s>(
+        &'s self,
+        filter: &'s Filter,
+        last: Option<RunId>,
+    ) -> Result<impl Iterator<Item = Result<RunSummary>> + 's> {
+        let last = last.map(|run| self.with(Access::Read, |tx| tx.named(&run.to_string()))).transpose()?;
         let conversation =
             filter.conversation.as_ref().map(|id| self.intake_key().map(|key| key.tag(id.as_bytes())));
         let selection = Selection {
@@ -89,7 +104,7 @@ impl Store {
             since: filter.since.map(Timestamp::as_millisecond),
             until: filter.until.map(Timestamp::as_millisecond),
         };
-        let mut before = Some(i64::MAX);
+        let mut before = Some(last.map_or(i64::MAX, |last| last.run.no));
         let pages = std::iter::from_fn(move || {
             let bound = before.take()?;
             let page = self.with(Access::Read, |tx| tx.list_runs(&selection, bound, PAGE));

@@ -1,9 +1,13 @@
 //! What an operator gets out of the store: listings, bundles and disclosures.
 
+pub(crate) mod audit;
 mod bundle;
+mod envelope;
 mod erase;
 mod find;
+pub(crate) mod logs;
 
+pub use self::envelope::Envelope;
 pub use self::find::{Filter, RunState, RunSummary};
 use crate::error::Result;
 use crate::store::{Access, Store};

@@ -8,6 +8,7 @@ use anyhow::{Context as _, ensure};
 
 use super::runs::{FilterArgs, warn_if_open};
 use super::terminal::{out, printable, warn};
+use super::vouched::Vouching;
 use crate::evidence::Bundle;
 use crate::{RunState, Sealer, Store};
 
@@ -73,7 +74,9 @@ pub(super) fn run(store: &Store, args: Args) -> anyhow::Result<()> {
     if args.seal {
         Sealer::new(store)?.seal(&[store.run(run)?.run_id])?;
     }
+    let vouching = Vouching::of_run(store, run, form.has_proof())?;
     let text = form.text(store.bundle(run)?)?;
+    vouching.report();
     warn_if_open(&store.run(run)?);
     match &args.out {
         Some(path) => fs::write(path, text).with_context(|| path.display().to_string())?,
@@ -88,8 +91,10 @@ pub(super) fn run(store: &Store, args: Args) -> anyhow::Result<()> {
 }
 
 pub(super) fn disclose(store: &Store, args: &DiscloseArgs) -> anyhow::Result<()> {
+    let vouching = Vouching::of_run(store, &args.run, true)?;
     let bundle =
         store.disclose(&args.run, args.seq, &args.field.iter().map(String::as_str).collect::<Vec<_>>())?;
+    vouching.report();
     let mut options = File::options();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
@@ -119,13 +124,14 @@ pub(super) fn page(bundle: &Bundle) -> anyhow::Result<String> {
 fn several(store: &Store, filter: &crate::Filter, form: Form, folder: &Path) -> anyhow::Result<()> {
     fs::create_dir_all(folder).with_context(|| folder.display().to_string())?;
     let (mut written, mut unsealed, mut failed) = (0u64, 0u64, 0u64);
+    let mut vouching = Vouching::of_all(store, form.has_proof())?;
     for run in store.runs(filter)? {
         let run = run?;
         unsealed += u64::from(matches!(run.state, RunState::Open | RunState::SetAside));
         if run.receipt_id.is_none() {
             continue;
         }
-        match store.bundle(&run.run_id.to_string()) {
+        match vouching.bundle(store, run.run_id) {
             Ok(bundle) => {
                 let path = folder.join(format!("{}.{}", run.run_id, form.extension()));
                 fs::write(&path, form.text(bundle)?).with_context(|| path.display().to_string())?;
@@ -138,6 +144,7 @@ fn several(store: &Store, filter: &crate::Filter, form: Form, folder: &Path) -> 
         }
     }
     warn(format_args!("Wrote {written} runs to {}.", folder.display()));
+    vouching.report();
     if unsealed > 0 {
         warn(format_args!("{unsealed} runs have spans that are not sealed yet; `spanseal runs` lists them."));
     }
@@ -146,6 +153,10 @@ fn several(store: &Store, filter: &crate::Filter, form: Form, folder: &Path) -> 
 }
 
 impl Form {
+    fn has_proof(self) -> bool {
+        matches!(self, Self::Bundle | Self::Page)
+    }
+
     fn text(self, bundle: Bundle) -> anyhow::Result<String> {
         Ok(match self {
             Self::Bundle => bundle.to_json(),

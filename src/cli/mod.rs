@@ -4,12 +4,16 @@ mod admin;
 mod demo;
 mod export;
 mod inputs;
+mod ledger;
+mod monitor;
 mod report;
 mod runs;
 mod seal;
 mod serve;
 mod terminal;
 mod verify;
+mod vouched;
+mod witness;
 
 use std::io::ErrorKind;
 use std::path::PathBuf;
@@ -17,6 +21,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory as _, Parser, Subcommand};
 
+pub(crate) use self::runs::parse_time;
 use self::terminal::{out, warn};
 use crate::config::{LogEncoding, Secret};
 use crate::{Config, Store};
@@ -67,6 +72,11 @@ enum Command {
     /// Print, rotate or make keys
     #[command(subcommand)]
     Key(admin::KeyCommand),
+    /// Audit a ledger, print its checkpoint, or start a new log after a restore
+    #[command(subcommand)]
+    Ledger(ledger::Command),
+    /// Cosign someone's ledger, and refuse a rewritten one
+    Witness(witness::Args),
     /// Destroy a run's originals and salts; its evidence still verifies
     Erase {
         /// A trace id, a receipt id or an unambiguous prefix
@@ -92,7 +102,11 @@ pub fn main() -> ExitCode {
     let Cli { common, command } = Cli::parse();
     let _ = crate::server::tls::provider().install_default();
     // For `verify`, 1 is a statement about the evidence.
-    let failure = if matches!(command, Command::Verify(_)) { 2 } else { 1 };
+    let failure = if matches!(command, Command::Verify(_) | Command::Ledger(ledger::Command::Verify(_))) {
+        2
+    } else {
+        1
+    };
     ExitCode::from(run(&common, command).unwrap_or_else(|error| {
         if error.downcast_ref::<std::io::Error>().is_none_or(|error| error.kind() != ErrorKind::BrokenPipe) {
             warn(format_args!("error: {error:#}"));
@@ -104,6 +118,8 @@ pub fn main() -> ExitCode {
 fn run(common: &Common, command: Command) -> anyhow::Result<u8> {
     match command {
         Command::Verify(args) => return verify::run(&args),
+        Command::Ledger(command) => return ledger::run(common, command),
+        Command::Witness(args) => witness::run(&common.config()?, args)?,
         Command::Demo => demo::run(common)?,
         Command::Serve(args) => serve::run(common.config()?, args)?,
         Command::Seal(args) => seal::run(common.config()?, &args)?,

@@ -88,6 +88,7 @@ pub(super) fn to_json(verified: &Verified) -> impl serde::Serialize {
             "size": ledger.checkpoint.size,
             "index": ledger.index,
             "witnesses": ledger.witnesses,
+            "timestamp": ledger.timestamp,
             "unchecked_timestamps": ledger.unchecked_timestamps,
         })
     });
@@ -202,10 +203,15 @@ impl Sheet {
             let time = Timestamp::from_second(witness.unix_seconds.cast_signed()).unwrap_or(Timestamp::MAX);
             self.line("", format!("Witnessed by {} at {time}.", witness.name));
         }
-        if ledger.unchecked_timestamps > 0 {
-            self.line("", "The file has a timestamp, which was not checked.");
+        if let Some(stamped) = &ledger.timestamp {
+            let (authority, time) = (&stamped.authority, stamped.time);
+            self.line("", format!("It existed by {time}, says {authority}. Revocation was not checked."));
+        } else if ledger.unchecked_timestamps > 0 {
+            self.line("", "The file has a timestamp, which was not checked; --timestamp-root does that.");
         }
-        if ledger.witnesses.is_empty() {
+        if ledger.witnesses.is_empty() && ledger.timestamp.is_some() {
+            self.line("", "No witness was checked, so history rests on the issuer's word.");
+        } else if ledger.witnesses.is_empty() {
             self.line(
                 "",
                 "No witness or timestamp was checked, so time and history rest on the issuer's word.",

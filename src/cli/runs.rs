@@ -115,7 +115,7 @@ fn row(run: &RunSummary) -> [Cow<'static, str>; 7] {
 }
 
 /// A time without a zone is in UTC.
-fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
+pub(crate) fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
     let in_utc = || Offset::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
     let ago = || Timestamp::now().checked_sub(parse_duration(text).ok()?).ok();
     text.parse()

@@ -10,6 +10,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::inputs::{self, Input};
 use super::terminal::{say, warn};
+use super::vouched::Vouching;
 use crate::capture::{Batch, Copy};
 use crate::evidence::RunId;
 use crate::otlp::file::{self, Problem};
@@ -79,13 +80,15 @@ pub(super) fn run(config: Config, args: &Args) -> anyhow::Result<()> {
     let runs: Vec<_> = std::mem::take(&mut import.runs).into_iter().collect();
     import.progress = bar("sealing", runs.len() as u64, "{pos}/{len} runs")?;
     let (mut sealed, mut calls) = (0, 0);
+    let mut vouching = Vouching::new(true);
     for runs in runs.chunks(1024) {
         match sealer.seal(runs) {
             Err(error @ Error::Run(_)) => import.complain(format_args!("{error}")),
             result => result?,
         }
+        vouching.wait(&store, None)?;
         for run in runs {
-            match store.bundle(&run.to_string()) {
+            match vouching.bundle(&store, *run) {
                 Ok(bundle) => {
                     let path = args.out.join(format!("{run}.json"));
                     fs::write(&path, bundle.to_json()).with_context(|| path.display().to_string())?;
@@ -97,6 +100,7 @@ pub(super) fn run(config: Config, args: &Args) -> anyhow::Result<()> {
         import.progress.inc(runs.len() as u64);
     }
     import.progress.finish_and_clear();
+    vouching.report();
 
     say(format_args!(
         "Read {} items, and wrote {sealed} runs with {calls} calls to {}.",

@@ -44,6 +44,9 @@ pub(super) struct Args {
     /// Fail unless the witnesses of this tlog-policy file have cosigned
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
+    /// Fail without an RFC 3161 timestamp from under one of these root certificates
+    #[arg(long, value_name = "PEM")]
+    timestamp_root: Option<PathBuf>,
     /// Print one JSON object for each file
     #[arg(long)]
     json: bool,
@@ -153,11 +156,7 @@ impl Check {
 }
 
 fn trust(args: &Args) -> anyhow::Result<Trust> {
-    let text = |path: &PathBuf| std::fs::read_to_string(path).with_context(|| path.display().to_string());
-    let mut trust = Trust::default();
-    for path in &args.key {
-        trust.keys.extend(PublicKey::all_from_pem(&text(path)?).with_context(|| path.display().to_string())?);
-    }
+    let mut trust = Trust::keys(keys(&args.key)?);
     trust.allow = args
         .allow
         .as_ref()
@@ -166,7 +165,20 @@ fn trust(args: &Args) -> anyhow::Result<Trust> {
     if let Some(path) = &args.policy {
         trust.policy = Some(text(path)?.parse().with_context(|| path.display().to_string())?);
     }
+    trust.timestamp_roots = args.timestamp_root.as_deref().map(client::timestamp_roots).transpose()?;
     Ok(trust)
+}
+
+pub(super) fn keys(files: &[PathBuf]) -> anyhow::Result<Vec<PublicKey>> {
+    let mut keys = Vec::new();
+    for path in files {
+        keys.extend(PublicKey::all_from_pem(&text(path)?).with_context(|| path.display().to_string())?);
+    }
+    Ok(keys)
+}
+
+pub(super) fn text(path: &Path) -> anyhow::Result<String> {
+    read(path).and_then(|bytes| Ok(String::from_utf8(bytes)?)).with_context(|| path.display().to_string())
 }
 
 fn receipt(place: &str) -> anyhow::Result<Vec<u8>> {

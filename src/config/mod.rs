@@ -1,6 +1,7 @@
 //! The settings. `docs/configuration.md` describes each.
 
 mod delivery;
+mod ledger;
 mod network;
 mod policy;
 pub(crate) mod yaml;
@@ -13,6 +14,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 pub use self::delivery::{Bucket, Delivery};
+pub use self::ledger::{Authority, Ledger, Witness};
 pub use self::network::*;
 #[cfg(feature = "server")]
 pub(crate) use self::policy::CERTIFICATE_PREFIX;
@@ -30,6 +32,7 @@ const SECTIONS: &[&str] = &[
     "role",
     "issuer",
     "seal",
+    "ledger",
     "policies",
     "scrub",
     "dialects",
@@ -61,6 +64,8 @@ pub struct Config {
     pub issuer: Issuer,
     /// When a run is sealed.
     pub seal: Timers,
+    /// Who is asked to vouch for the ledger.
+    pub ledger: Ledger,
     /// What was agreed with clients.
     pub policies: Vec<Policy>,
     /// What may leave in forwarded copies.
@@ -224,6 +229,7 @@ impl Config {
 
     pub(crate) fn check(&self) -> Result<(), ConfigError> {
         const YEAR: Duration = Duration::from_secs(365 * 86_400);
+        self.ledger.check()?;
         let Timers { grace, remote_grace, idle_timeout, max_open } = self.seal;
         let Limits { spans_per_run, connections, in_flight_mib } = self.limits;
         let (place, problem) =
@@ -288,6 +294,7 @@ impl Default for Config {
             role: Role::default(),
             issuer: Issuer::default(),
             seal: Timers::default(),
+            ledger: Ledger::default(),
             policies: Vec::new(),
             scrub: ScrubConfig::default(),
             dialects: Vec::new(),

@@ -200,6 +200,12 @@ pub struct Api {
     pub endpoint: Option<String>,
     /// Without it, connections are not encrypted.
     pub tls: Option<ServerTls>,
+    /// Opens the routes that read runs or sign. Without any token they are closed.
+    pub token: Option<Secret>,
+    /// A file with such a token on each line.
+    pub token_file: Option<PathBuf>,
+    /// The DNS names that the API is reached by, besides `localhost` and that of `issuer.public_key_url`.
+    pub allowed_hosts: Vec<String>,
 }
 
 impl OneOrMore {

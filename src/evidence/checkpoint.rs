@@ -167,9 +167,7 @@ impl SignedCheckpoint {
     }
 
     fn lines_of(&self, key: &NoteKey) -> impl Iterator<Item = &[u8]> {
-        let id = key.id();
-        let named = self.signatures.iter().filter(move |line| line.name == key.name);
-        named.filter_map(move |line| line.bytes.strip_prefix(&id))
+        self.signatures.iter().filter(move |line| line.is_of(key)).map(|line| &line.bytes[4..])
     }
 }
 
@@ -190,6 +188,11 @@ impl NoteSignature {
         };
         let lines = text.strip_suffix('\n')?.split('\n').take(MAX_SIGNATURES + 1);
         lines.map(parse).collect::<Option<Vec<_>>>().filter(|lines| lines.len() <= MAX_SIGNATURES)
+    }
+
+    /// Whether the line has this key's name and id, which does not mean that it verifies.
+    pub(crate) fn is_of(&self, key: &NoteKey) -> bool {
+        self.name == key.name && self.bytes.starts_with(&key.id())
     }
 }
 

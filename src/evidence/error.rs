@@ -1,6 +1,6 @@
 //! Why evidence is refused, by whose problem it is.
 
-use super::Code;
+use super::{Code, TimestampError};
 
 /// Why evidence is refused. Messages can quote the file, so escape them before display.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -94,6 +94,8 @@ pub enum Unmet {
     Verdict(&'static str),
     #[error("your policy is not met: {0}")]
     Policy(&'static str),
+    #[error("you require a timestamp, but {0}")]
+    Timestamp(TimestampError),
 }
 
 impl Error {

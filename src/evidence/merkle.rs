@@ -4,6 +4,42 @@ use std::ops::Range;
 
 use super::Hash;
 
+/// A tree that grows, kept as the roots of its perfect subtrees from left to right.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Frontier {
+    size: u64,
+    roots: Vec<Hash>,
+}
+
+impl Frontier {
+    /// There must be one root for each bit that is set in `size`.
+    pub(crate) fn new(size: u64, roots: Vec<Hash>) -> Self {
+        Self { size, roots }
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// The size and the root.
+    pub(crate) fn head(&self) -> (u64, Hash) {
+        let joined = self.roots.iter().rev().copied().reduce(|right, left| node(left, right));
+        (self.size, joined.unwrap_or_else(|| root(&[])))
+    }
+
+    /// Adds a leaf. Returns the roots of the subtrees that it completes, joined, the smallest first.
+    pub(crate) fn push(&mut self, mut hash: Hash) -> Vec<u8> {
+        let mut completed = Vec::new();
+        for left in self.roots.drain(self.roots.len() - self.size.trailing_ones() as usize..).rev() {
+            hash = node(left, hash);
+            completed.extend_from_slice(&hash.0);
+        }
+        self.roots.push(hash);
+        self.size += 1;
+        completed
+    }
+}
+
 /// The hash of one entry.
 pub fn leaf(entry: impl AsRef<[u8]>) -> Hash {
     Hash::of_parts(&[&[0], entry.as_ref()])

@@ -25,12 +25,14 @@ pub(crate) mod manifest;
 pub mod merkle;
 mod receipt;
 mod revisions;
+pub(crate) mod rfc3161;
 pub(crate) mod ruleset;
 mod run;
 mod time;
 mod tlog_policy;
 mod trust;
 mod verify;
+pub(crate) mod witness;
 
 pub use bundle::{BUNDLE_FORMAT, Bundle, ProvenLine};
 pub use checkpoint::{Checkpoint, KeyRole, LedgerEntry, NoteKey, NoteSignature, SignedCheckpoint, TlogProof};
@@ -44,6 +46,7 @@ pub use manifest::{
 };
 pub use receipt::{Payload, Receipt, Ruleset, Subject};
 pub use revisions::{Changes, compare_revisions};
+pub use rfc3161::{Stamped, TimestampError, TimestampRoots};
 pub use ruleset::{Code, Confidence, Verdict};
 pub use run::Run;
 pub use time::Time;

@@ -1,8 +1,15 @@
 //! What a client believes and requires, and the checks of intact evidence against it.
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::Serialize;
 
-use super::{Checkpoint, Error, Outcome, PublicKey, Run, TlogPolicy, TlogProof, ToolList, Unmet, Verdict};
+use super::{
+    Checkpoint, Error, Outcome, PublicKey, Run, Stamped, TimestampError, TimestampRoots, TlogPolicy,
+    TlogProof, ToolList, Unmet, Verdict,
+};
+
+/// How many of a file's timestamps are looked at.
+const MAX_TIMESTAMPS: usize = 32;
 
 /// What a client brings to a verification. The default trusts no key and requires nothing.
 #[derive(Clone, Debug, Default)]
@@ -16,6 +23,8 @@ pub struct Trust {
     pub require_safe: bool,
     /// Refuse a checkpoint that these witnesses have not cosigned.
     pub policy: Option<TlogPolicy>,
+    /// Refuse a checkpoint without a timestamp from under one of these roots.
+    pub timestamp_roots: Option<TimestampRoots>,
 }
 
 /// Whether the signer is who the client expects.
@@ -38,7 +47,9 @@ pub struct Ledger {
     pub checkpoint: Checkpoint,
     /// The witnesses in the client's policy that cosigned the checkpoint.
     pub witnesses: Vec<Witnessed>,
-    /// How many timestamps the file has that were not checked.
+    /// The earliest timestamp from under the client's roots.
+    pub timestamp: Option<Stamped>,
+    /// How many other timestamps the file has.
     pub unchecked_timestamps: usize,
 }
 
@@ -77,15 +88,22 @@ impl Trust {
                 Some(_) => {
                     Err(Unmet::Policy("the file has no ledger proof; ask for the run's bundle").into())
                 }
+                None if self.timestamp_roots.is_some() => {
+                    Err(Unmet::Timestamp(TimestampError::Absent).into())
+                }
                 None => Ok(None),
             };
         };
         let witnesses = self.policy.as_ref().map(|policy| policy.check(&note)).transpose()?;
+        let timestamp =
+            self.timestamp_roots.as_ref().map(|roots| earliest(roots, timestamps, &note.checkpoint));
+        let timestamp = timestamp.transpose().map_err(Unmet::Timestamp)?;
         Ok(Some(Ledger {
             index,
             checkpoint: note.checkpoint,
             witnesses: witnesses.unwrap_or_default(),
-            unchecked_timestamps: timestamps.len(),
+            unchecked_timestamps: timestamps.len() - usize::from(timestamp.is_some()),
+            timestamp,
         }))
     }
 
@@ -111,4 +129,21 @@ impl Trust {
         }
         Ok(())
     }
+}
+
+/// A file can also have timestamps of authorities that this client does not know.
+fn earliest(
+    roots: &TimestampRoots,
+    responses: &[String],
+    checkpoint: &Checkpoint,
+) -> Result<Stamped, TimestampError> {
+    let text = checkpoint.to_string();
+    let check = |response: &String| {
+        let response = BASE64_STANDARD.decode(response).map_err(|_| TimestampError::Malformed)?;
+        roots.check(&response, text.as_bytes())
+    };
+    let results = responses.iter().take(MAX_TIMESTAMPS).map(check);
+    results
+        .min_by_key(|result| result.as_ref().map(|stamped| stamped.time).map_err(drop))
+        .unwrap_or(Err(TimestampError::Absent))
 }

@@ -149,6 +149,8 @@ impl Intact {
             members.get("ledger").map(|ledger| serde_json::from_str::<String>(ledger.get()))
         {
             intact.proof = Some(check_proof(&ledger, &intact.receipt, revision)?);
+            let timestamps = members.get("timestamps").and_then(|list| serde_json::from_str(list.get()).ok());
+            intact.timestamps = timestamps.unwrap_or_default();
         }
         Ok(intact)
     }

@@ -68,6 +68,7 @@ impl Sealer {
     }
 
     fn prepare(&mut self, mut runs: Vec<RunRow>, schedule: Option<Schedule>) -> Result<Vec<(RunRow, Step)>> {
+        self.store.consult_witnesses()?;
         runs.sort_unstable_by_key(|run| run.id);
         let ids: Vec<_> = runs.iter().map(|run| run.id).collect();
         self.store.await_links()?;

@@ -4,6 +4,7 @@ mod batch;
 mod manifest;
 mod notice;
 mod receipt;
+pub(crate) mod record;
 mod timers;
 
 use std::time::{Duration, Instant};

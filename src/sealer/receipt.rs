@@ -1,4 +1,4 @@
-//! Issues the receipt for a manifest.
+//! Issues receipts.
 
 use std::time::Duration;
 
@@ -62,6 +62,22 @@ impl<'n> Notary<'n> {
         };
         let (entry, seal) = self.sign(claim, Some(run), params.revision);
         Ok(NewSeal { entry, seal: Seal { roots: manifest.roots, ..seal }, chunks: manifest.chunks })
+    }
+
+    /// The receipt for canonical `params` that someone else supplied.
+    pub(super) fn record(&self, params: String, random: &mut Random) -> Result<NewSeal> {
+        let id = ReceiptId(random.bytes()?);
+        let claim = Claim {
+            id,
+            ruleset: Ruleset::recorded(),
+            subject: (id.to_string(), Hash::of(&params)),
+            params,
+            codes: vec![Code::SelfReported],
+            confidence: Confidence::Low,
+            detectors: Vec::new(),
+        };
+        let (entry, seal) = self.sign(claim, None, 0);
+        Ok(NewSeal { entry, seal, chunks: Vec::new() })
     }
 
     fn sign(&self, claim: Claim, run: Option<i64>, revision: u32) -> (Entry, Seal) {

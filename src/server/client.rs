@@ -9,6 +9,7 @@ use reqwest::{Certificate, Client, Identity, Response, Url};
 
 use super::tls::certificates;
 use crate::config::ClientTls;
+use crate::evidence::TimestampRoots;
 
 /// A client for `url`, which follows no redirect: that could take headers and bodies elsewhere.
 pub(crate) fn http_client(url: &Url, tls: &ClientTls, timeout: Duration) -> anyhow::Result<Client> {
@@ -52,6 +53,12 @@ pub(super) fn identity(tls: &ClientTls) -> anyhow::Result<Option<[Vec<u8>; 2]>> 
 
 pub(super) fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
     std::fs::read(path).with_context(|| path.display().to_string())
+}
+
+pub(crate) fn timestamp_roots(path: &Path) -> anyhow::Result<TimestampRoots> {
+    TimestampRoots::from_pem(&String::from_utf8_lossy(&read(path)?)).with_context(|| {
+        format!("{} must hold a timestamp authority's root certificates in PEM", path.display())
+    })
 }
 
 /// A reply's body, unless it is larger than `limit`.

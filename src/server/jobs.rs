@@ -17,6 +17,7 @@ pub(super) fn start(shared: &Arc<Shared>, sealer: Option<Sealer>, tasks: &Tasks)
     });
 
     let Some(mut sealer) = sealer else { return };
+    crate::vouching::start(&shared.store, tasks);
     sealer.announce(config.exporters.any().is_some());
     let state = shared.clone();
     repeat("sealing", config.seal.look_interval(), tasks, move || {

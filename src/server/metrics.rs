@@ -148,6 +148,13 @@ impl Page {
                 "Whether signing has stopped until `ledger recover`.",
                 u8::from(head.halted.is_some()),
             );
+            if store.config().ledger.is_vouched_for() {
+                self.gauge(
+                    "witness_lag_seconds",
+                    "How long the oldest entry has waited for the slowest witness or timestamp authority.",
+                    crate::vouching::lag(&mut tx, store.config())? as f64 / 1000.0,
+                );
+            }
         }
         Ok(())
     }

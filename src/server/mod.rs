@@ -9,6 +9,7 @@ pub(crate) mod metrics;
 mod receiver;
 pub(crate) mod tls;
 pub(crate) mod tokens;
+pub(crate) mod witness;
 mod writer;
 
 use std::net::SocketAddr;
@@ -73,7 +74,10 @@ impl Server {
             queued: Notify::new(),
         });
         let sealer = match config.role {
-            Role::All => Some(blocking(&shared.store, Sealer::new).await?),
+            Role::All => {
+                blocking(&shared.store, crate::vouching::enrol).await?;
+                Some(blocking(&shared.store, Sealer::new).await?)
+            }
             Role::Receiver => None,
         };
         let courier = Courier::new(&shared.store)?;
@@ -137,10 +141,16 @@ impl Server {
     /// Answers the requests under way, then gives the queue a last chance. Open runs stay in the store.
     pub(crate) async fn stop(self) {
         for tasks in [self.listeners, self.jobs, self.forwarder] {
-            tasks.stop.cancel();
-            tasks.tracker.close();
-            tasks.tracker.wait().await;
+            tasks.finish().await;
         }
+    }
+}
+
+impl Tasks {
+    pub(crate) async fn finish(self) {
+        self.stop.cancel();
+        self.tracker.close();
+        self.tracker.wait().await;
     }
 }
 

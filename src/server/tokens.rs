@@ -29,6 +29,11 @@ impl Tokens {
         Ok(Self(tokens.into_iter().map(Hash::of).collect()))
     }
 
+    /// Whether a token is in both.
+    pub(crate) fn overlap(&self, other: &Self) -> bool {
+        self.0.iter().any(|token| other.0.contains(token))
+    }
+
     /// Whether the request has one of the tokens.
     pub(crate) fn admit(&self, headers: &HeaderMap) -> bool {
         let shown =

@@ -43,6 +43,7 @@ pub(crate) enum Job {
     Seal = 1,
     Forward,
     Deliver,
+    Vouch,
 }
 
 /// One transaction. Dropping it rolls it back.

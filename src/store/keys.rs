@@ -39,17 +39,22 @@ type Secrets = Vec<Zeroizing<Vec<u8>>>;
 
 /// Makes those of `signing.pem`, `vault.pem` and `intake.pem` that `folder` lacks, for a store that is yet to be made.
 pub fn generate_keys(folder: &Path) -> Result<PublicKey> {
-    let fresh = || Ok::<_, Error>(Zeroizing::new(Random::default().bytes::<32>()?.to_vec()));
-    if SIGNING.read(folder)?.is_none() {
-        SIGNING.write(folder, &[fresh()?])?;
-    }
+    let key = own_signing_key(folder)?;
     if INTAKE.read(folder)?.is_none() {
         if VAULT.read(folder)?.is_none() {
             VAULT.write(folder, &[fresh()?])?;
         }
         INTAKE.write(folder, &[vault_key(folder)?.intake().to_bytes()])?;
     }
-    Ok(signing_keys(folder)?[0].verifying_key().into())
+    Ok(key.verifying_key().into())
+}
+
+/// The first key in the folder's `signing.pem`, which is made if there is none.
+pub(crate) fn own_signing_key(folder: &Path) -> Result<SigningKey> {
+    if SIGNING.read(folder)?.is_none() {
+        SIGNING.write(folder, &[fresh()?])?;
+    }
+    Ok(signing_keys(folder)?.swap_remove(0))
 }
 
 impl Store {
@@ -215,6 +220,10 @@ fn vault_key(folder: &Path) -> Result<VaultKey> {
 
 fn intake_key(folder: &Path) -> Result<IntakeKey> {
     Ok(INTAKE.keys(folder, IntakeKey::from_bytes)?.swap_remove(0))
+}
+
+fn fresh() -> Result<Zeroizing<Vec<u8>>> {
+    Ok(Zeroizing::new(Random::default().bytes::<32>()?.to_vec()))
 }
 
 fn secret(key: &SigningKey) -> Zeroizing<Vec<u8>> {

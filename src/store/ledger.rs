@@ -7,6 +7,7 @@ use ed25519_dalek::SigningKey;
 use super::backend::{Row, row};
 use super::tx::Tx;
 use crate::error::{Error, Result};
+use crate::evidence::merkle::Frontier;
 use crate::evidence::{
     Checkpoint, Hash, LedgerEntry, PublicKey, ReceiptId, SignedCheckpoint, TlogProof, merkle,
 };
@@ -41,6 +42,11 @@ pub(crate) struct Entry {
 impl Position {
     pub(crate) fn new(log: u32, index: u64) -> Self {
         Self((i64::from(log) << INDEX_BITS) + index.min((1 << INDEX_BITS) - 1).cast_signed())
+    }
+
+    /// Above all of this log's entries and checkpoints, and below the next log's.
+    pub(crate) fn end_of(log: u32) -> Self {
+        Self::new(log, u64::MAX)
     }
 
     pub(crate) fn log(self) -> u32 {
@@ -81,41 +87,32 @@ impl Tx<'_> {
             return Err(Error::Halted(reason.clone()));
         }
         let first = Position::new(head.log, head.size);
-        let mut frontier = self.perfect_roots(head.log, 0..head.size)?;
+        let mut frontier = self.subtree(head.log, 0..head.size)?;
         // A damaged node would otherwise be signed into a fork.
         if head.size > 0
             && self
                 .checkpoint_before(Position(first.0 + 1), None)?
-                .is_none_or(|note| note.checkpoint.head() != (head.size, join(&frontier)))
+                .is_none_or(|note| note.checkpoint.head() != frontier.head())
         {
             return Err(Error::Halted(
                 "the store is damaged, and its ledger does not lead to its last checkpoint".into(),
             ));
         }
-        let mut nodes = Vec::new();
-        for entry in entries {
-            let mut hash = merkle::leaf(entry.bytes.0);
-            let mut completed = Vec::new();
-            for left in frontier.drain(frontier.len() - head.size.trailing_ones() as usize..).rev() {
-                hash = merkle::node(left, hash);
-                completed.extend_from_slice(&hash.0);
-            }
-            frontier.push(hash);
-            nodes.push(completed);
-            head.size += 1;
-        }
+        let nodes: Vec<_> = entries.iter().map(|entry| frontier.push(merkle::leaf(entry.bytes.0))).collect();
+        head.size = frontier.size();
         let rows = (first.0..).zip(entries.iter().zip(&nodes));
         let rows = rows.map(|(position, (entry, nodes))| {
             row![position, &entry.bytes.0, &nodes[..], &entry.receipt_id.0, entry.run, entry.revision]
         });
         self.insert("ledger (position, entry, nodes, receipt_id, run, revision)", &rows.collect::<Vec<_>>())?;
 
-        let note = Checkpoint { origin: head.origin.clone(), size: head.size, root: join(&frontier) }
+        let note = Checkpoint { origin: head.origin.clone(), size: head.size, root: frontier.head().1 }
             .sign(key)
             .to_string();
+        let now = self.now()?;
         self.insert(
-            "checkpoints (position, signing_key, note)",
-            &[row![Position::new(head.log, head.size).0, head.key.as_bytes(), note.as_str()]],
+            "checkpoints (position, signing_key, note, signed)",
+            &[row![Position::new(head.log, head.size).0, head.key.as_bytes(), note.as_str(), now]],
         )?;
         self.save_head(head)?;
         Ok(first)
@@ -133,6 +130,32 @@ impl Tx<'_> {
             };
             Ok((Position(row.get(0)?), entry))
         })
+    }
+
+    pub(crate) fn entry(&mut self, position: Position) -> Result<Entry> {
+        let found = self.entries(position, 1)?.pop().filter(|(found, _)| *found == position);
+        Ok(found.ok_or_else(|| Error::damaged("a ledger entry is missing"))?.1)
+    }
+
+    /// The stored roots of the subtrees that the entry at `position` completes.
+    pub(crate) fn nodes(&mut self, position: Position) -> Result<Vec<u8>> {
+        let nodes =
+            self.first("SELECT nodes FROM ledger WHERE position = $1", row![position.0], |row| row.get(0))?;
+        Ok(nodes.unwrap_or_default())
+    }
+
+    pub(crate) fn has_checkpoint(&mut self, position: Position) -> Result<bool> {
+        let sql = "SELECT position FROM checkpoints WHERE position = $1";
+        Ok(self.first(sql, row![position.0], |_| Ok(()))?.is_some())
+    }
+
+    /// The last checkpoint of each log, from the first log on.
+    pub(crate) fn logs(&mut self) -> Result<Vec<SignedCheckpoint>> {
+        (0..=self.head()?.log).map(|log| self.checkpoint(Position::end_of(log))).collect()
+    }
+
+    pub(crate) fn log_size(&mut self, log: u32) -> Result<u64> {
+        Ok(self.checkpoint(Position::end_of(log))?.checkpoint.size)
     }
 
     /// The positions of up to two receipts whose ids are in the range.
@@ -162,11 +185,12 @@ impl Tx<'_> {
 
     /// The roots of ranges that [`merkle`] asks for.
     pub(crate) fn subtree_roots(&mut self, log: u32, ranges: Vec<Range<u64>>) -> Result<Vec<Hash>> {
-        ranges.into_iter().map(|range| Ok(join(&self.perfect_roots(log, range)?))).collect()
+        ranges.into_iter().map(|range| Ok(self.subtree(log, range)?.head().1)).collect()
     }
 
-    /// The roots of the perfect subtrees that make up `range`, from left to right.
-    fn perfect_roots(&mut self, log: u32, mut range: Range<u64>) -> Result<Vec<Hash>> {
+    /// The tree over the entries in `range`.
+    fn subtree(&mut self, log: u32, mut range: Range<u64>) -> Result<Frontier> {
+        let size = range.end - range.start;
         let (mut heights, mut last_entries) = (Vec::new(), Vec::new());
         while !range.is_empty() {
             let height = (range.end - range.start).ilog2();
@@ -183,7 +207,7 @@ impl Tx<'_> {
             Ok(())
         })?;
         if roots.len() == heights.len() {
-            Ok(roots)
+            Ok(Frontier::new(size, roots))
         } else {
             Err(Error::damaged("a ledger entry is missing"))
         }
@@ -205,14 +229,4 @@ impl Tx<'_> {
 
 fn read_note(row: &dyn Row) -> Result<SignedCheckpoint> {
     SignedCheckpoint::parse(row.get(0)?).ok_or_else(|| Error::damaged("a checkpoint cannot be read"))
-}
-
-/// The root over perfect subtrees of falling size.
-fn join(roots: &[Hash]) -> Hash {
-    roots
-        .iter()
-        .rev()
-        .copied()
-        .reduce(|right, left| merkle::node(left, right))
-        .unwrap_or_else(|| merkle::root(&[]))
 }

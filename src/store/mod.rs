@@ -14,6 +14,7 @@ mod sqlite;
 mod tx;
 pub(crate) mod undelivered;
 mod vault;
+pub(crate) mod vouches;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -23,6 +24,7 @@ use self::backend::Backend;
 pub(crate) use self::backend::{Access, Job, Millis};
 pub(crate) use self::intake::Arrival;
 pub use self::keys::generate_keys;
+pub(crate) use self::keys::own_signing_key;
 pub(crate) use self::tx::Tx;
 use crate::config::{Config, Role};
 use crate::error::{Result, StoreError};
@@ -36,6 +38,8 @@ const VERSION: i64 = 1;
 pub struct Store {
     backend: Arc<dyn Backend>,
     config: Arc<Config>,
+    /// Whether the witnesses have been asked since it was opened.
+    consulted: Arc<parking_lot::Mutex<bool>>,
 }
 
 impl Store {
@@ -85,6 +89,19 @@ impl Store {
         self.backend.await_links()
     }
 
+    /// Comes before every signature. The first time, it halts the log if a witness can be reached and is ahead.
+    pub(crate) fn consult_witnesses(&self) -> Result<()> {
+        let mut consulted = self.consulted.lock();
+        if !*consulted && !self.config.ledger.witnesses.is_empty() {
+            #[cfg(feature = "server")]
+            crate::vouching::consult(self)?;
+            #[cfg(not(feature = "server"))]
+            tracing::warn!("witnesses are not asked, since this build lacks the `server` feature");
+        }
+        *consulted = true;
+        Ok(())
+    }
+
     pub(crate) fn purge(&self) -> Result<()> {
         self.backend.purge()
     }
@@ -108,7 +125,7 @@ impl Store {
                 );
             }
         };
-        let store = Self { backend, config: Arc::new(config) };
+        let store = Self { backend, config: Arc::new(config), consulted: Arc::default() };
         store.with(if create { Access::Write } else { Access::Read }, |tx| {
             match tx.0.version(create.then_some(include_str!("schema.sql")))? {
                 Some(VERSION) => Ok(()),

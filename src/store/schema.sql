@@ -96,8 +96,26 @@ CREATE TABLE ledger (
 CREATE TABLE checkpoints (
     position INTEGER PRIMARY KEY,
     signing_key BLOB NOT NULL,
-    note TEXT NOT NULL
+    note TEXT NOT NULL,
+    signed INTEGER NOT NULL
 );
+
+-- Witnesses by their verifier keys, and timestamp authorities by their URLs. `latest` is a checkpoint.
+CREATE TABLE vouchers (
+    name TEXT PRIMARY KEY,
+    latest INTEGER,
+    enrolled INTEGER NOT NULL
+) WITHOUT ROWID;
+
+-- What a voucher gave for a checkpoint: signature lines, or an RFC 3161 response.
+CREATE TABLE vouches (
+    position INTEGER NOT NULL,
+    voucher TEXT NOT NULL,
+    cosignatures TEXT,
+    response BLOB,
+    PRIMARY KEY (position, voucher)
+);
+CREATE INDEX vouches_by_voucher ON vouches (voucher, position);
 
 -- The id is the run's number and the revision.
 CREATE TABLE revisions (

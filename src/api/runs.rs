@@ -1,0 +1,107 @@
+//! What the command line does with runs, for the holder of the API's token.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Path, State};
+use axum::response::{IntoResponse as _, Response};
+use hyper::header::HeaderValue;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::guard::Operator;
+use super::{Api, Parameters, Problem, json_text, parse_body, read_body};
+use crate::cli::parse_time;
+use crate::error::Result;
+use crate::evidence::{Bundle, RunId};
+use crate::server::blocking;
+use crate::{Filter, RunSummary, Store, vouching};
+
+const DEFAULT_PAGE: usize = 100;
+const MAX_PAGE: usize = 500;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Listing {
+    service: Option<String>,
+    conversation: Option<String>,
+    since: Option<String>,
+    until: Option<String>,
+    limit: Option<usize>,
+    after: Option<RunId>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Opening {
+    seq: u64,
+    #[serde(default)]
+    fields: Vec<String>,
+}
+
+pub(super) async fn list(
+    _: Operator,
+    State(api): State<Arc<Api>>,
+    Parameters(listing): Parameters<Listing>,
+) -> Result<Json<Value>, Problem> {
+    let Listing { service, conversation, since, until, limit, after } = listing;
+    let time = |text: Option<String>| text.as_deref().map(parse_time).transpose().map_err(Problem::bad);
+    let filter = Filter { service, conversation, since: time(since)?, until: time(until)? };
+    let limit = limit.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE);
+    let mut runs: Vec<_> =
+        api.store(move |store| store.runs_after(&filter, after)?.take(limit + 1).collect()).await?;
+    let next = (runs.len() > limit).then(|| runs[limit - 1].run_id);
+    runs.truncate(limit);
+    Ok(Json(json!({"runs": runs, "next": next})))
+}
+
+pub(super) async fn summary(
+    _: Operator,
+    State(api): State<Arc<Api>>,
+    Path(run): Path<String>,
+) -> Result<Json<RunSummary>, Problem> {
+    api.store(move |store| store.run(&run)).await.map(Json)
+}
+
+pub(super) async fn bundle(
+    _: Operator,
+    State(api): State<Arc<Api>>,
+    Path(run): Path<String>,
+) -> Result<Response, Problem> {
+    hand_over(&api, run, Store::bundle).await
+}
+
+pub(super) async fn disclose(
+    _: Operator,
+    State(api): State<Arc<Api>>,
+    Path(run): Path<String>,
+    body: Body,
+) -> Result<Response, Problem> {
+    let Opening { seq, fields } = parse_body(&read_body(body).await?)?;
+    let open = move |store: &Store, run: &str| {
+        let bundle = store.disclose(run, seq, &fields.iter().map(String::as_str).collect::<Vec<_>>())?;
+        tracing::info!(run = %bundle.params.run_id, seq, "disclosed through the API");
+        Ok(bundle)
+    };
+    hand_over(&api, run, open).await
+}
+
+/// Waits for witnesses and timestamps as `export` does. A header counts those that are missing.
+async fn hand_over(
+    api: &Api,
+    run: String,
+    make: impl FnOnce(&Store, &str) -> Result<Bundle> + Send + 'static,
+) -> Result<Response, Problem> {
+    let name = run.clone();
+    let wait = move |store: &Store| {
+        let entry = store.position(&name)?;
+        vouching::wait(store, Some(entry))?;
+        vouching::absent(store, entry)
+    };
+    let absent = blocking(&api.shared.store, wait).await?;
+    let mut response =
+        json_text(api.store(move |store| Ok(make(store, &run)?.to_json())).await?).into_response();
+    response.headers_mut().insert("spanseal-unvouched", HeaderValue::from(absent.len()));
+    Ok(response)
+}

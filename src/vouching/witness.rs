@@ -1,0 +1,114 @@
+//! The log's side of C2SP `tlog-witness`.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context as _, bail, ensure};
+use hyper::StatusCode;
+
+use super::Line;
+use crate::config::Witness;
+use crate::evidence::checkpoint::decimal;
+use crate::evidence::witness::Submission;
+use crate::evidence::{NoteSignature, merkle};
+use crate::store::ledger::Position;
+use crate::store::vouches::Vouch;
+use crate::store::{Access, Store};
+
+/// Each further try means that another replica was faster.
+const TRIES: usize = 4;
+
+enum Answer {
+    Cosigned(Vec<NoteSignature>),
+    /// The size that it cosigned last.
+    Has(u64),
+    Fork,
+    /// It lacks the log, or the key that signed.
+    Unknown(StatusCode),
+}
+
+/// Submits `checkpoints` of one log in their order. `latest` is the last that the witness is known to have.
+pub(super) fn submit(
+    store: &Store,
+    line: &Line,
+    witness: &Witness,
+    latest: Option<Position>,
+    checkpoints: BTreeSet<Position>,
+) -> anyhow::Result<()> {
+    let Some(&newest) = checkpoints.last() else { return Ok(()) };
+    let log = newest.log();
+    let halt = |finding: &str| {
+        let reason =
+            format!("the witness {} {finding}, so this store was restored or rewritten", witness.key.name);
+        store.with(Access::Write, |tx| tx.halt(log, &reason))?;
+        bail!(crate::Error::Halted(reason))
+    };
+    let mut old = latest.filter(|latest| latest.log() == log).map_or(0, Position::index);
+    'checkpoints: for checkpoint in checkpoints {
+        for _ in 0..TRIES {
+            if old > checkpoint.index() {
+                continue 'checkpoints;
+            }
+            match ask(store, line, witness, old, checkpoint)? {
+                Answer::Cosigned(lines) => {
+                    let (name, vouch) = (witness.key.to_string(), Vouch::Cosignatures(lines));
+                    store.with(Access::Write, |tx| tx.save_vouch(&name, checkpoint, &vouch))?;
+                    old = checkpoint.index();
+                    continue 'checkpoints;
+                }
+                Answer::Has(size) if size != old => {
+                    // Read after the answer, since another replica may have extended the log meanwhile.
+                    let ours = store.with(Access::Read, |tx| tx.log_size(log))?;
+                    if size > ours {
+                        return halt(&format!("has seen {size} entries of this log, which has only {ours}"));
+                    }
+                    old = size;
+                }
+                // Version 1.0 of the protocol reports another root by naming the size that we sent.
+                Answer::Has(_) | Answer::Fork => return halt("has seen other entries in this log"),
+                // It may have dropped a retired key.
+                Answer::Unknown(_) if checkpoint != newest => continue 'checkpoints,
+                Answer::Unknown(status) => {
+                    bail!("it answered {status}; give it the keys that `spanseal ledger key` prints")
+                }
+            }
+        }
+        bail!("it keeps naming other sizes");
+    }
+    Ok(())
+}
+
+fn ask(
+    store: &Store,
+    line: &Line,
+    witness: &Witness,
+    old: u64,
+    checkpoint: Position,
+) -> anyhow::Result<Answer> {
+    let mut submission = store.with(Access::Read, |tx| {
+        let proof =
+            tx.subtree_roots(checkpoint.log(), merkle::consistency_ranges(old, checkpoint.index()))?;
+        Ok(Submission { old, proof, note: tx.checkpoint(checkpoint)? })
+    })?;
+    let (status, body) = line.post("text/plain; charset=utf-8", submission.to_string().into())?;
+    let body = String::from_utf8_lossy(&body);
+    Ok(match status {
+        StatusCode::OK => {
+            let mut lines = NoteSignature::parse_lines(&body).context("its answer is not a cosignature")?;
+            lines.retain(|line| line.is_of(&witness.key));
+            lines.truncate(1);
+            submission.note.signatures.clone_from(&lines);
+            ensure!(
+                submission.note.cosigned_at(&witness.key)?.is_some(),
+                "it did not cosign with the configured `key`"
+            );
+            Answer::Cosigned(lines)
+        }
+        StatusCode::CONFLICT => {
+            Answer::Has(decimal(body.trim_end()).context("it answered 409 without a size")?)
+        }
+        // With nothing to extend, nothing can be a fork.
+        StatusCode::UNPROCESSABLE_ENTITY if old > 0 => Answer::Fork,
+        StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => Answer::Unknown(status),
+        _ => bail!("it answered {status}"),
+    })
+}
