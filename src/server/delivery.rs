@@ -17,7 +17,8 @@ use crate::error::{Error, Result};
 use crate::store::ledger::Position;
 use crate::store::runs::Kept;
 use crate::store::undelivered::Undelivered;
-use crate::store::{Access, Job, Millis, Store, Tx};
+use crate::store::{Access, Job, Millis, Store, Tx, millis};
+use crate::vouching;
 
 /// A round lists this many new seals, and delivers this many bundles or about this many bytes.
 const LISTED: usize = 4096;
@@ -73,7 +74,14 @@ impl Courier {
         }
         let due = self.store.with(Access::Read, |tx| {
             let now = tx.now()?;
-            tx.due_deliveries(now, now + 2 * LONGEST_RETRY, ROUND)
+            let mut due = tx.due_deliveries(now, now + 2 * LONGEST_RETRY, ROUND)?;
+            // As in an export, a bundle waits briefly for its cosignatures and timestamps.
+            let config = self.store.config();
+            if config.ledger.is_vouched_for() {
+                let (vouched, wait) = (vouching::slowest(tx, config)?, millis(config.ledger.wait));
+                due.retain(|seal| vouched > Some(seal.position) || (now - seal.since).abs() >= wait);
+            }
+            Ok(due)
         })?;
         if due.is_empty() {
             return Ok(false);

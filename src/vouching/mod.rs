@@ -46,12 +46,12 @@ struct Line {
 
 /// Submits for as long as the server runs.
 pub(crate) fn start(store: &Store, tasks: &Tasks) {
-    let store = store.clone();
     if !store.config().ledger.is_vouched_for() {
         return;
     }
+    let (store, interval) = (store.clone(), store.config().ledger.interval);
     let (mut kind, mut trouble) = (Round::Recheck, Trouble::default());
-    jobs::repeat("vouching", store.config().ledger.interval, tasks, move || {
+    jobs::repeat("vouching", interval, tasks, move || {
         if store.lead(Job::Vouch)? {
             let result = round(&store, parties(store.config()), kind);
             trouble.note("vouching", &result);
@@ -131,10 +131,15 @@ pub(crate) fn absent(store: &Store, entry: Position) -> Result<Vec<String>> {
     })
 }
 
+/// The last checkpoint that the slowest party has vouched for.
+pub(crate) fn slowest(tx: &mut Tx, config: &Config) -> Result<Option<Position>> {
+    let names: Vec<_> = parties(config).map(Party::name).collect();
+    Ok(awaited(tx, &names)?.into_iter().map(|party| party.latest).min().flatten())
+}
+
 /// For how long the oldest entry has waited for the slowest party.
 pub(crate) fn lag(tx: &mut Tx, config: &Config) -> Result<Millis> {
-    let names: Vec<_> = parties(config).map(Party::name).collect();
-    let slowest = awaited(tx, &names)?.into_iter().map(|party| party.latest).min().flatten();
+    let slowest = slowest(tx, config)?;
     let (head, now) = (tx.head()?, tx.now()?);
     Ok(tx.unvouched_since(&head, slowest)?.map_or(0, |since| (now - since).max(0)))
 }

@@ -2,6 +2,7 @@
 
 mod support;
 
+mod api;
 mod calls;
 mod commands;
 mod commitments;
@@ -10,6 +11,7 @@ mod dialects;
 mod erase;
 mod faults;
 mod forwarding;
+mod ledger;
 mod limits;
 mod manual;
 mod processor;
@@ -17,3 +19,4 @@ mod receiving;
 mod scrubbing;
 mod sealing;
 mod shutdown;
+mod witness;
