@@ -57,8 +57,10 @@ api:
   endpoint: "{{ .Values.listen }}:4319"
   {{ include "spanseal.tls" . }}
   {{- if .Values.secrets.api }}
-  auth: {filename: /etc/spanseal/api/tokens}
+  token_file: /etc/spanseal/api/tokens
   {{- end }}
+  {{- $service := printf "%s.%s" (include "spanseal.name" .) .Release.Namespace }}
+  allowed_hosts: {{ list (include "spanseal.name" .) $service (printf "%s.svc" $service) (printf "%s.svc.cluster.local" $service) | toJson }}
 {{- end -}}
 
 {{- define "spanseal.config" -}}
