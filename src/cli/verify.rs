@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context as _, ensure};
 use serde::Serialize;
 
-use super::terminal::{json_line, out, printable};
+use super::terminal::{json_line, out, printable, warn};
 use super::{inputs, report};
 use crate::evidence::{self, Error, Issuer, PublicKey, RunId, Timestamp, Trust, Verified, compare_revisions};
 use crate::server::client;
@@ -196,7 +196,14 @@ fn receipt(place: &str) -> anyhow::Result<Vec<u8>> {
         );
         client::body(response, 16 << 20).await
     };
-    super::runtime()?.block_on(fetch).context("the receipt cannot be fetched")
+    let envelope = super::runtime()?.block_on(fetch).context("the receipt cannot be fetched")?;
+    let said: serde_json::Value = serde_json::from_slice(&envelope).unwrap_or_default();
+    if let Some(next) = said["superseded_by"].as_str() {
+        warn(format_args!(
+            "The server says that a later revision of this run exists, with the receipt {next}."
+        ));
+    }
+    Ok(envelope)
 }
 
 fn read(path: &Path) -> anyhow::Result<Vec<u8>> {

@@ -65,7 +65,7 @@ impl Vouching {
         let cause = self.gave_up.map(|cause| format!(" ({cause})")).unwrap_or_default();
         warn(format_args!(
             "{what} not vouched for by {absent}{cause}. It verifies, but not for a client who requires them; \
-             export it again once they have vouched."
+             a later export has whatever they add."
         ));
     }
 

@@ -102,7 +102,8 @@ impl TimestampRoots {
         let token = Token::read(response, data, None)?;
         let seconds = token.generated.as_second().max(0).cast_unsigned();
         let time = UnixTime::since_unix_epoch(Duration::from_secs(seconds));
-        let usage = webpki::KeyUsage::required(const { &TIME_STAMPING }.as_bytes());
+        // Intermediates may name no purpose. The signer's own has been checked already.
+        let usage = webpki::KeyUsage::required_if_present(const { &TIME_STAMPING }.as_bytes());
         EndEntityCert::try_from(&token.signer)
             .and_then(|signer| {
                 let known = webpki::ALL_VERIFICATION_ALGS;

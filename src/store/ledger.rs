@@ -91,7 +91,7 @@ impl Tx<'_> {
         // A damaged node would otherwise be signed into a fork.
         if head.size > 0
             && self
-                .checkpoint_before(Position(first.0 + 1), None)?
+                .checkpoint_before(Position(first.0 + 1))?
                 .is_none_or(|note| note.checkpoint.head() != frontier.head())
         {
             return Err(Error::Halted(
@@ -164,14 +164,10 @@ impl Tx<'_> {
         self.all(sql, &[row![low, high]], |row| row.get(0).map(Position))
     }
 
-    /// The last checkpoint below `position`; with `key`, the last that this key signed.
-    pub(crate) fn checkpoint_before(
-        &mut self,
-        position: Position,
-        key: Option<PublicKey>,
-    ) -> Result<Option<SignedCheckpoint>> {
-        let sql = "SELECT note FROM checkpoints WHERE position < $1 AND (signing_key = $2 OR $2 IS NULL) ORDER BY position DESC LIMIT 1";
-        self.first(sql, row![position.0, key.as_ref().map(PublicKey::as_bytes)], read_note)
+    /// The last checkpoint below `position`.
+    pub(crate) fn checkpoint_before(&mut self, position: Position) -> Result<Option<SignedCheckpoint>> {
+        let sql = "SELECT note FROM checkpoints WHERE position < $1 ORDER BY position DESC LIMIT 1";
+        self.first(sql, row![position.0], read_note)
     }
 
     /// Proves the entry at `position` against `note`, a checkpoint of its log.

@@ -99,6 +99,7 @@ CREATE TABLE checkpoints (
     note TEXT NOT NULL,
     signed INTEGER NOT NULL
 );
+CREATE INDEX checkpoints_by_key ON checkpoints (signing_key, position);
 
 -- Witnesses by their verifier keys, and timestamp authorities by their URLs. `latest` is a checkpoint.
 CREATE TABLE vouchers (

@@ -81,13 +81,11 @@ impl Tx<'_> {
     ///
     /// A retired key's is among them because its receipts cannot be proven against a later one.
     pub(crate) fn last_checkpoints(&mut self, log: u32, after: Option<Position>) -> Result<Vec<Position>> {
-        let first = Position::new(log, 0).0.max(after.map_or(0, |after| after.0 + 1));
-        self.all(
-            "SELECT max(position) FROM checkpoints WHERE position >= $1 AND position < $2 \
-             GROUP BY signing_key ORDER BY 1",
-            &[row![first, Position::end_of(log).0]],
-            |row| row.get(0).map(Position),
-        )
+        let mut positions = Vec::new();
+        for key in self.public_keys()?.into_iter().rev() {
+            positions.extend(self.last_signed_by(key, log)?.filter(|position| Some(*position) > after));
+        }
+        Ok(positions)
     }
 
     /// When the first entry of the current log was signed that the checkpoint `latest` does not hold.
@@ -104,9 +102,7 @@ impl Tx<'_> {
     /// The checkpoint to prove `entry` against, which `key` signed: the earliest with the most vouchers, or
     /// without any, the key's last.
     pub(crate) fn checkpoint_for(&mut self, entry: Position, key: PublicKey) -> Result<Vouched> {
-        let end = Position::end_of(entry.log());
-        let last = self.checkpoint_before(end, Some(key))?.ok_or_else(missing)?;
-        let last_position = Position::new(entry.log(), last.checkpoint.size);
+        let last = self.last_signed_by(key, entry.log())?.ok_or_else(missing)?;
         let vouchers = self.vouchers()?;
 
         let mut counts = BTreeMap::new();
@@ -115,7 +111,7 @@ impl Tx<'_> {
             let sql = "SELECT position FROM vouches WHERE voucher = $1 AND position BETWEEN $2 AND $3 \
                        ORDER BY position LIMIT 1";
             let rows: Vec<_> =
-                vouchers.iter().map(|voucher| row![voucher.name.as_str(), from, last_position.0]).collect();
+                vouchers.iter().map(|voucher| row![voucher.name.as_str(), from, last.0]).collect();
             let firsts: Vec<i64> = self.all(sql, &rows, |row| row.get(0))?;
             for &position in &firsts {
                 counts.insert(position, firsts.iter().filter(|&&first| first == position).count());
@@ -127,13 +123,15 @@ impl Tx<'_> {
         }
         match counts.into_iter().min_by_key(|&(_, count)| Reverse(count)) {
             Some((position, _)) => self.vouched(Position(position)),
-            None => Ok(Vouched { note: last, timestamps: Vec::new(), vouchers: Vec::new() }),
+            None => {
+                Ok(Vouched { note: self.checkpoint(last)?, timestamps: Vec::new(), vouchers: Vec::new() })
+            }
         }
     }
 
     /// The checkpoint at `position`, or the last before it.
     pub(crate) fn checkpoint(&mut self, position: Position) -> Result<SignedCheckpoint> {
-        self.checkpoint_before(Position(position.0 + 1), None)?.ok_or_else(missing)
+        self.checkpoint_before(Position(position.0 + 1))?.ok_or_else(missing)
     }
 
     /// The same, with its cosignatures and timestamps.
@@ -160,6 +158,13 @@ impl Tx<'_> {
     /// Stops all signing in `log`, if that is still the current one.
     pub(crate) fn halt(&mut self, log: u32, reason: &str) -> Result<()> {
         self.execute("UPDATE head SET halted = $2 WHERE log = $1 AND halted IS NULL", &[row![log, reason]])
+    }
+
+    fn last_signed_by(&mut self, key: PublicKey, log: u32) -> Result<Option<Position>> {
+        let sql = "SELECT position FROM checkpoints WHERE signing_key = $1 AND position BETWEEN $2 AND $3 \
+                   ORDER BY position DESC LIMIT 1";
+        let bounds = row![key.as_bytes(), Position::new(log, 0).0, Position::end_of(log).0];
+        self.first(sql, bounds, |row| row.get(0).map(Position))
     }
 }
 

@@ -122,7 +122,7 @@ fn a_manifest_verifies_against_its_receipts_address() {
     let verify = |sealed| {
         format!("verify first.jsonl --key served.pem --receipt http://{}{}", server.api, path(sealed))
     };
-    site.run(&verify(&first));
+    assert!(site.exits(0, &verify(&first)).1.contains("a later revision"));
     site.exits(1, &verify(&second));
     assert_eq!(server.get(&path(&first)).json()["superseded_by"], second.payload()["id"]);
     assert_eq!(server.get(&path(&second)).json()["superseded_by"], Value::Null);

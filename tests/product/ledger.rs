@@ -113,6 +113,21 @@ fn rotation_keeps_the_ledger_and_old_evidence_verifiable() {
 }
 
 #[test]
+fn rotation_takes_a_spare_key_from_the_key_file_and_writes_nothing() {
+    let (site, spare) = (Site::new(""), Site::new(""));
+    site.seal(&[root(1)]);
+    site.write("spare.pem", spare.run("key generate"));
+    let both = site.read("data/keys/signing.pem") + &spare.read("data/keys/signing.pem");
+    site.write("data/keys/signing.pem", &both);
+
+    site.run("key rotate");
+    site.seal(&[root(2)]);
+    site.run("verify run.json --key spare.pem");
+    assert_eq!(site.read("data/keys/signing.pem"), both);
+    site.export(&run_id(1));
+}
+
+#[test]
 fn a_backup_of_a_live_store_is_a_whole_store() {
     let site = embedded();
     let server = site.serve("--grace 50ms");

@@ -61,9 +61,7 @@ def test_the_official_mcp_client_records_and_verifies_on_a_second_instance(make,
     saved.write_text(json.dumps(envelope))
     url = f"http://{notary.api}/api/trust/receipt/{receipt}"
     notary.cli("verify", manifest, "--receipt", url, "--key", key)
-    done = execute(
-        "node", REPOSITORY / "verifier/verify.mjs", manifest, "--receipt", saved, "--key", key
-    )
+    done = execute("node", REPOSITORY / "verifier/verify.mjs", saved, "--key", key)
     assert done.returncode == 0, done.stdout
 
 
