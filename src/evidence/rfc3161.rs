@@ -37,7 +37,10 @@ pub(crate) const MAX_RESPONSE: usize = 64 << 10;
 
 /// The certificates that a client accepts as the roots of timestamp authorities.
 #[derive(Clone, Debug)]
-pub struct TimestampRoots(Vec<TrustAnchor<'static>>);
+pub struct TimestampRoots {
+    certificates: Vec<CertificateDer<'static>>,
+    anchors: Vec<TrustAnchor<'static>>,
+}
 
 /// A timestamp that verified.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -87,12 +90,11 @@ type Result<T, E = TimestampError> = std::result::Result<T, E>;
 impl TimestampRoots {
     /// Every certificate in a PEM file. `None` if there is none, or one is damaged.
     pub fn from_pem(text: &str) -> Option<Self> {
-        let anchor = |body: Option<String>| {
-            let certificate = CertificateDer::from(BASE64_STANDARD.decode(body?).ok()?);
-            Some(webpki::anchor_from_trusted_cert(&certificate).ok()?.to_owned())
-        };
-        let anchors: Vec<_> = pem_bodies(text, "CERTIFICATE").map(anchor).collect::<Option<_>>()?;
-        (!anchors.is_empty()).then_some(Self(anchors))
+        let decode = |body: Option<String>| BASE64_STANDARD.decode(body?).ok().map(CertificateDer::from);
+        let certificates: Vec<_> = pem_bodies(text, "CERTIFICATE").map(decode).collect::<Option<_>>()?;
+        let anchor = |der| webpki::anchor_from_trusted_cert(der).ok().map(|anchor| anchor.to_owned());
+        let anchors: Vec<_> = certificates.iter().map(anchor).collect::<Option<_>>()?;
+        (!anchors.is_empty()).then_some(Self { certificates, anchors })
     }
 
     /// Checks that the DER `response` is a timestamp over `data` from under one of these roots.
@@ -100,15 +102,21 @@ impl TimestampRoots {
     /// Revocation is not checked.
     pub fn check(&self, response: &[u8], data: &[u8]) -> Result<Stamped> {
         let token = Token::read(response, data, None)?;
-        let seconds = token.generated.as_second().max(0).cast_unsigned();
-        let time = UnixTime::since_unix_epoch(Duration::from_secs(seconds));
+        let since_epoch = Duration::from_secs(token.generated.as_second().max(0).cast_unsigned());
+        // A client may name the signing certificate itself, which then needs no path.
+        if self.certificates.contains(&token.signer) {
+            let validity = *Certificate::from_der(&token.signer)?.tbs_certificate().validity();
+            let valid = validity.not_before.to_unix_duration()..=validity.not_after.to_unix_duration();
+            return require(valid.contains(&since_epoch), TimestampError::Root).map(|()| token.stamped);
+        }
+        let time = UnixTime::since_unix_epoch(since_epoch);
         // Intermediates may name no purpose. The signer's own has been checked already.
         let usage = webpki::KeyUsage::required_if_present(const { &TIME_STAMPING }.as_bytes());
         EndEntityCert::try_from(&token.signer)
             .and_then(|signer| {
                 let known = webpki::ALL_VERIFICATION_ALGS;
                 signer
-                    .verify_for_usage(known, &self.0, &token.certificates, time, usage, None, None)
+                    .verify_for_usage(known, &self.anchors, &token.certificates, time, usage, None, None)
                     .map(drop)
             })
             .map_err(|_| TimestampError::Root)?;

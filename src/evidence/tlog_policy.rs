@@ -153,3 +153,62 @@ impl<'a> Parser<'a> {
         Ok(*voter)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ed25519_dalek::SigningKey;
+
+    use super::*;
+    use crate::evidence::{Checkpoint, Hash};
+
+    fn key(seed: u8) -> SigningKey {
+        SigningKey::from_bytes(&[seed; 32])
+    }
+
+    /// A log with seed 0 and the witnesses `w1` to `w4`, then `rest`.
+    fn policy(rest: &str) -> Result<TlogPolicy, PolicyError> {
+        let vkey = |name: &str, role, seed| NoteKey::new(name, role, key(seed).verifying_key().into());
+        let mut text = format!("\u{feff}# ours\r\nlog {}\r\n", vkey("log", KeyRole::Log, 0));
+        for seed in 1..=4 {
+            text += &format!(" witness\tw{seed} {}\n", vkey(&format!("w{seed}"), KeyRole::Witness, seed));
+        }
+        (text + rest).parse()
+    }
+
+    fn note(origin: &str, signer: u8, witnesses: &[u8]) -> SignedCheckpoint {
+        let mut note = Checkpoint { origin: origin.into(), size: 1, root: Hash::of("") }.sign(&key(signer));
+        for &seed in witnesses {
+            note.signatures.push(note.cosign(&format!("w{seed}"), &key(seed), 1));
+        }
+        note
+    }
+
+    #[test]
+    fn a_quorum_counts_each_listed_witness_once() {
+        let policy = policy("group two 2 w1 w2 w3\ngroup both all two w4\nquorum both").unwrap();
+        assert_eq!(policy.check(&note("log", 0, &[1, 3, 4, 9])).unwrap().len(), 3);
+        for too_few in [&[1, 2, 3][..], &[1, 1, 4], &[1, 4, 9], &[]] {
+            assert!(policy.check(&note("log", 0, too_few)).is_err(), "{too_few:?}");
+        }
+        assert!(policy.check(&note("another", 0, &[1, 3, 4])).is_err());
+        assert!(policy.check(&note("log", 9, &[1, 3, 4])).is_err());
+    }
+
+    #[test]
+    fn a_policy_that_could_mislead_is_refused() {
+        assert!(policy("quorum none").is_ok());
+        for rest in [
+            "",
+            "quorum w5",
+            "quorum w1\nquorum none",
+            "group g 0 w1\nquorum g",
+            "group g all\nquorum g",
+            "group g 3 w1 w2\nquorum g",
+            "group g 2 w1 w1\nquorum g",
+            "group w1 any w2\nquorum w1",
+            "group g any none\nquorum g",
+        ] {
+            assert!(policy(rest).is_err(), "{rest}");
+        }
+    }
+}

@@ -171,6 +171,27 @@ fn an_outage_stops_no_sealing_and_the_export_says_so() {
 }
 
 #[test]
+fn replicas_and_commands_that_submit_at_once_raise_no_false_alarm() {
+    let site = Site::new("");
+    let _witness = Witness::of(&site);
+    let replicas = [site.serve(""), site.serve("")];
+    site.write("issuer.pem", site.run("key public"));
+    std::thread::scope(|scope| {
+        for worker in 0..4 {
+            let (site, replica) = (&site, &replicas[worker % 2]);
+            scope.spawn(move || {
+                for trace in (1..=4).map(|number| 10 * worker as u64 + number) {
+                    replica.send(&[root(trace)]);
+                    site.run(&format!("export {} --seal --out {trace}.json", run_id(trace)));
+                    judge(site, 0, &format!("{trace}.json"));
+                }
+            });
+        }
+    });
+    assert_eq!(site.json("ledger verify")[0]["receipts"], 16);
+}
+
+#[test]
 fn delivered_bundles_wait_for_their_cosignature() {
     let site = Site::new("");
     let _witness = Witness::of(&site);

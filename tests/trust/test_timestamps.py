@@ -95,6 +95,10 @@ def test_a_wrong_imprint_root_or_key_usage_fails(make, spanseal):
     assert "not valid at the time" in problem(authority.signed_again(response, "signer", backdate))
     assert "signature" in problem(backdate(response))
 
+    pinned = authority.folder / "signer.pem"
+    assert problem(response, pinned, status=0) is None
+    assert "at the time" in problem(authority.signed_again(response, "signer", backdate), pinned)
+
 
 def test_a_damaged_response_is_refused_or_says_the_same(make, spanseal):
     authority = make(Authority, "authority")
