@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::capture::facts::Damaged;
 use crate::config::ConfigError;
 use crate::evidence::RunId;
-use crate::vault::NoRandomness;
+pub use crate::vault::NoRandomness;
 
 /// What can go wrong while recording, sealing and handing over. No message quotes content.
 #[derive(Debug, thiserror::Error)]

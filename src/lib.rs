@@ -3,8 +3,8 @@
 //! | feature | adds |
 //! |---|---|
 //! | none | [`evidence`]: the formats and their verification |
-//! | `engine` | [`Store`], [`Recorder`] and [`Sealer`], on an embedded database |
-//! | `processor` | a span processor for `opentelemetry_sdk` |
+//! | `engine` | `Store`, `Recorder` and `Sealer`, on an embedded database |
+//! | `processor` | `sdk`: a span processor for `opentelemetry_sdk` |
 //! | `server` | the `spanseal` command, with its receivers and PostgreSQL |
 //!
 //! From an OTLP request to a disclosure that a client has verified:
@@ -87,3 +87,8 @@ pub use self::{
     sealer::Sealer,
     store::{Store, generate_keys},
 };
+
+/// Compiles the manual's examples.
+#[cfg(all(doctest, feature = "processor"))]
+#[doc = include_str!("../docs/rust.md")]
+struct Manual;

@@ -29,6 +29,24 @@ impl Store {
     /// A bundle that proves call `seq` and opens these `fields` of it, or all its commitments if none is named.
     ///
     /// It shows nothing of the other calls. With `seq` 0 it has the whole manifest and opens the header.
+    ///
+    /// ```
+    /// use spanseal::error::{Error, RunError};
+    /// # use spanseal::{Config, Encoding, Recorder, Sealer, Signal, Store};
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// # let request = include_bytes!("../../examples/request.json");
+    /// # let store = Store::open_or_create(Config::in_folder(folder.path()))?;
+    /// # let runs = Recorder::new(&store)?.record(Signal::Traces, Encoding::Json, request)?.runs;
+    /// # Sealer::new(&store)?.seal(&runs)?;
+    /// # let run = runs[0].to_string();
+    /// let bundle = store.disclose(&run, 1, &["result"])?;
+    /// assert_eq!(bundle.disclosures[0].canonical, r#""sunny""#);
+    ///
+    /// store.erase(&run)?;
+    /// assert!(matches!(store.disclose(&run, 1, &[]), Err(Error::Run(RunError::Erased(_)))));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn disclose(&self, run: &str, seq: u64, fields: &[&str]) -> Result<Bundle> {
         let key = self.vault_key()?;
         self.with(Access::Read, |tx| {

@@ -31,6 +31,22 @@ pub struct Verified {
 }
 
 /// Verifies a bundle, a bare Trust Receipt or a receipt in its API envelope.
+///
+/// Success without a key in `trust` shows only that the file is intact: see [`Verified::issuer`].
+///
+/// ```
+/// use spanseal::evidence::{Altered, Error, PublicKey, Timestamp, Trust, Unmet, verify};
+///
+/// # let pem = include_str!("../../tests/data/evidence/issuer.pem");
+/// # let edited = include_bytes!("../../tests/data/evidence/line-edited.json");
+/// # let unsafe_run = include_bytes!("../../tests/data/evidence/unsafe-run.json");
+/// let mut trust = Trust::keys(PublicKey::all_from_pem(pem)?);
+/// trust.require_safe = true;
+/// let now = Timestamp::now();
+/// assert!(matches!(verify(edited, &trust, now), Err(Error::Altered(Altered::Manifest))));
+/// assert!(matches!(verify(unsafe_run, &trust, now), Err(Error::Unmet(Unmet::Verdict(_)))));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn verify(file: &[u8], trust: &Trust, now: Timestamp) -> Result<Verified, Error> {
     if is_manifest(file) {
         return Err(Unreadable::ManifestAlone.into());

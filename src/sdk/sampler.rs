@@ -52,10 +52,27 @@ impl ShouldSample for RecordAll {
 /// What to say if the environment chooses a sampler that drops runs.
 pub(super) fn environment_warning() -> Option<String> {
     let sampler = std::env::var("OTEL_TRACES_SAMPLER").ok()?;
-    let ratio = std::env::var("OTEL_TRACES_SAMPLER_ARG").ok().and_then(|ratio| ratio.parse::<f64>().ok());
-    let drops = sampler.ends_with("always_off")
-        || sampler.ends_with("traceidratio") && ratio.is_some_and(|ratio| ratio < 1.0);
-    drops.then(|| {
-        format!("OTEL_TRACES_SAMPLER is {sampler:?}, which hides calls unless the provider's sampler is `RecordAll`")
+    let argument = std::env::var("OTEL_TRACES_SAMPLER_ARG").unwrap_or_default();
+    drops_runs(&sampler, &argument).then(|| {
+        format!("OTEL_TRACES_SAMPLER is {sampler:?}, which hides calls unless the provider has `RecordAll`")
     })
+}
+
+/// The SDK takes a ratio that it cannot read as 1.
+fn drops_runs(sampler: &str, argument: &str) -> bool {
+    let is_fraction = argument.parse().is_ok_and(|ratio: f64| ratio < 1.0);
+    sampler.ends_with("always_off") || sampler.ends_with("traceidratio") && is_fraction
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_samplers_that_drop_runs_are_warned_of() {
+        assert!(drops_runs("always_off", "") && drops_runs("parentbased_always_off", ""));
+        assert!(drops_runs("traceidratio", "0.5") && drops_runs("parentbased_traceidratio", "0"));
+        assert!(!drops_runs("traceidratio", "1.0") && !drops_runs("traceidratio", ""));
+        assert!(!drops_runs("always_on", "0.5"));
+    }
 }

@@ -32,6 +32,22 @@ const TIDY_INTERVAL: Duration = Duration::from_secs(5);
 const TIMERS: &str = "timers";
 
 /// Seals runs. It needs the signing key, but not the vault key.
+///
+/// ```
+/// use spanseal::error::{Error, RunError};
+/// use spanseal::{Config, Encoding, Recorder, Sealer, Signal, Store};
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let request = include_bytes!("../../examples/request.json");
+/// let store = Store::open_or_create(Config::in_folder(folder.path()))?;
+/// let runs = Recorder::new(&store)?.record(Signal::Traces, Encoding::Json, request)?.runs;
+/// let run = runs[0].to_string();
+/// assert!(matches!(store.bundle(&run), Err(Error::Run(RunError::NotSealed(_)))));
+///
+/// Sealer::new(&store)?.seal(&runs)?;
+/// assert_eq!(store.bundle(&run)?.params.call_count, 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Sealer {
     store: Store,
     intake: IntakeKey,

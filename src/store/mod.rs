@@ -138,6 +138,12 @@ impl Store {
     }
 }
 
+impl std::fmt::Debug for Store {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Store").field("data", &self.config.data).finish_non_exhaustive()
+    }
+}
+
 pub(crate) fn millis(duration: Duration) -> Millis {
     duration.as_millis().min(1 << 60) as Millis
 }

@@ -333,20 +333,24 @@ fn a_burst_is_neither_lost_in_a_small_queue_nor_in_the_batch_processor() {
 }
 
 #[test]
-fn evidence_does_not_wait_for_a_stuck_exporter() {
-    let site = Site::new(NO_TIMERS);
+fn a_stuck_exporter_holds_up_no_evidence_and_the_copies_that_it_missed_are_reported() {
+    let site = Site::new(&format!("{NO_TIMERS}scrub: {{keep: [ballast]}}"));
     let gate = Arc::new(OnceLock::new());
     let exporter = Exporter::calling({
         let gate = gate.clone();
         move || *gate.wait()
     });
-    let app =
-        App::new(builder(&site).wrapping(SimpleSpanProcessor::new(exporter.clone())).queue_limit(2, 1 << 20));
-    assert_eq!(app.sealed(app.run(10)).calls.len(), 10);
+    let app = App::new(builder(&site).wrapping(SimpleSpanProcessor::new(exporter.clone())));
+    for _ in 0..48 {
+        app.tracer.start("heavy").set_attribute(KeyValue::new("ballast", "x".repeat(1 << 20)));
+    }
+    assert_eq!(app.sealed(app.run(1)).calls.len(), 1);
     assert_eq!(exporter.spans().len(), 0);
+
     gate.set(()).unwrap();
+    let error = app.provider.force_flush().unwrap_err().to_string();
+    assert!(error.contains(&format!("missed {} spans", 50 - exporter.spans().len())), "{error}");
     app.provider.force_flush().unwrap();
-    assert_eq!(exporter.spans().len(), 11);
 }
 
 #[test]
