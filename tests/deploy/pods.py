@@ -29,7 +29,7 @@ class Reply:
     text: str
 
 
-def fetch(url, body=None, token=None, tls=None, method=None):
+def fetch(url, body=None, token=None, tls=None, method=None, host=None):
     """GET, or POST `body` as JSON."""
     parts = urlsplit(url)
     if parts.scheme == "https":
@@ -39,6 +39,8 @@ def fetch(url, body=None, token=None, tls=None, method=None):
     headers = {"Content-Type": "application/json"} if body else {}
     if token:
         headers["Authorization"] = f"Bearer {token}"
+    if host:
+        headers["Host"] = host
     try:
         path = url.split(parts.netloc, 1)[1]
         method = method or ("POST" if body else "GET")
@@ -102,9 +104,9 @@ class Container(Server):
         probes = {name: probe for name, probe in self.spec.items() if name.endswith("Probe")}
         return {name.removesuffix("Probe"): status(p["httpGet"]) for name, p in probes.items()}
 
-    def ask(self, port, path, body=None, token=None):
+    def ask(self, port, path, body=None, token=None, host=None):
         scheme = "https" if self.tls else "http"
-        return fetch(f"{scheme}://{self._addresses[port]}{path}", body, token, self.tls)
+        return fetch(f"{scheme}://{self._addresses[port]}{path}", body, token, self.tls, host=host)
 
     def send(self, run, token=None):
         return self.ask(4318, "/v1/traces", {"resourceSpans": [run.resource_spans]}, token).status

@@ -43,7 +43,10 @@ def page(make):
     """The metrics of a server that has everything configured. Its peers are down."""
     spanseal = make(Spanseal, "spanseal")
     nowhere = f"http://{spanseal.new_address()}"
-    spanseal.config |= {"delivery": {"folder": "outbox"}}
+    spanseal.config |= {
+        "delivery": {"folder": "outbox"},
+        "ledger": {"timestamp_authorities": [{"endpoint": nowhere}]},
+    }
     spanseal.serve("--forward", nowhere)
     return fetch(f"http://{spanseal.api}/metrics").text
 

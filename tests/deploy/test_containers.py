@@ -100,6 +100,18 @@ def test_the_chart_serves_tls_and_seals_without_the_vault_key(make, operator, he
     assert verified(gateway, operator, run) == ["find_order"]
 
 
+def test_the_api_answers_to_the_services_names_and_its_own_token(make, held):
+    held["operators"] = {"tokens": "an-operators-token"}
+    gateway = make(Container, "gateway", chart(secrets={"api": "operators"}), held).start()
+
+    def status(host, token="an-operators-token"):
+        return gateway.ask(4319, "/api/runs", token=token, host=f"{host}:4319").status
+
+    for host in ("spanseal", "spanseal.agents", "spanseal.agents.svc.cluster.local"):
+        assert status(host) == 200
+    assert (status("spanseal", TOKEN), status("other.example.com")) == (401, 403)
+
+
 def test_the_manuals_settings_start_and_a_key_from_the_secret_takes_over(make, held):
     manual = (REPOSITORY / "docs/kubernetes.md").read_text()
     config = yaml.safe_load(re.search(r"```yaml\n(.*?)```", manual, re.DOTALL)[1])["config"]

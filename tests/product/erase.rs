@@ -26,7 +26,7 @@ fn an_erased_run_still_verifies_and_disclose_says_why_it_cannot() {
 fn the_other_runs_of_a_request_still_open() {
     let site = Site::new("");
     let store = site.store();
-    // Large enough for ciphertexts to share the pieces that they are stored in, and to span several.
+    // Large enough for the ciphertexts to be stored side by side, outside their rows.
     let padding = |trace: u64| "x".repeat(trace as usize * 60_000);
     let padded = |trace| [root(trace), call(trace, 2).with(RESULT, padding(trace))];
     seal(&store, &(1..=6).flat_map(padded).collect::<Vec<_>>());
@@ -217,11 +217,14 @@ mod embedded {
 
     #[test]
     fn expired_evidence_leaves_no_text_behind() {
-        let site = Site::new("retention: {evidence: 1ms}");
-        site.seal(&[root(1), tool(1, 2, "a_tool_with_a_telling_name")]);
-        assert!(any_file_has(&site.path("data"), b"a_tool_with_a_telling_name"));
-        assert_eq!(site.store().apply_retention().unwrap(), 1);
-        assert!(!any_file_has(&site.path("data"), b"a_tool_with_a_telling_name"));
+        // A large manifest is kept outside the database.
+        for calls in [1, 500] {
+            let site = Site::new("retention: {evidence: 1ms}");
+            site.seal(&(2..2 + calls).map(|id| tool(1, id, "a_telling_name")).collect::<Vec<_>>());
+            assert!(any_file_has(&site.path("data"), b"a_telling_name"));
+            assert_eq!(site.store().apply_retention().unwrap(), 1);
+            assert!(!any_file_has(&site.path("data"), b"a_telling_name"), "{calls} calls");
+        }
     }
 
     #[test]

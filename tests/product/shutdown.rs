@@ -1,10 +1,9 @@
 //! Stopping on SIGTERM, as in a pod: nothing that was acknowledged is lost.
 
 use std::collections::BTreeSet;
-use std::io::{self, BufRead as _, BufReader, Read as _, Write as _};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpListener;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
@@ -35,8 +34,12 @@ fn spans_that_come_after_sigterm_are_received_and_sealed_by_the_next_server() {
 
 #[test]
 fn every_span_acknowledged_around_a_stop_is_stored_and_reaches_a_slow_next_hop() {
-    let (hop, forwarded) = slow_hop();
-    let site = Site::new(&format!("drain: 200ms\nexporters: {{otlp_http: {{endpoint: 'http://{hop}'}}}}"));
+    let hop = Downstream::start();
+    hop.answer(|_, _| {
+        thread::sleep(Duration::from_millis(300));
+        200
+    });
+    let site = Site::new(&format!("drain: 200ms\nexporters: {{otlp_http: {{endpoint: '{}'}}}}", hop.url()));
     let server = site.serve("");
     let (url, traces) = (format!("http://{}/v1/traces", server.http), AtomicU64::new(1));
     let acknowledged = Mutex::new(BTreeSet::new());
@@ -63,7 +66,8 @@ fn every_span_acknowledged_around_a_stop_is_stored_and_reaches_a_slow_next_hop()
     let stored = site.json("runs").iter().map(|run| run["run_id"].as_str().unwrap().to_owned()).collect();
     assert!(acknowledged.is_subset(&stored));
     let _next = site.serve("");
-    eventually("all is forwarded", || acknowledged.is_subset(&forwarded.lock().unwrap()).then_some(()));
+    let forwarded = || hop.spans().iter().map(|span| const_hex::encode(&span.trace_id)).collect();
+    eventually("all is forwarded", || acknowledged.is_subset(&forwarded()).then_some(()));
 }
 
 #[test]
@@ -104,33 +108,4 @@ fn with_json_logs_every_line_is_an_object() {
     );
     assert!(lines.iter().any(|line| line["message"].as_str().unwrap().starts_with("stopping")));
     assert!(!log.contains(CANARY));
-}
-
-type Forwarded = Arc<Mutex<BTreeSet<String>>>;
-
-/// An OTLP/HTTP receiver that takes its time, and the ids of the traces that it has answered for.
-fn slow_hop() -> (String, Forwarded) {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let hop = (listener.local_addr().unwrap().to_string(), Forwarded::default());
-    let forwarded = hop.1.clone();
-    thread::spawn(move || listener.incoming().flatten().for_each(|stream| drop(answer(&stream, &forwarded))));
-    hop
-}
-
-fn answer(mut stream: &TcpStream, forwarded: &Forwarded) -> io::Result<()> {
-    let mut reader = BufReader::new(stream);
-    let head: Vec<_> =
-        (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-    let mut body = vec![0; length.ok_or(io::ErrorKind::UnexpectedEof)?];
-    reader.read_exact(&mut body)?;
-    thread::sleep(Duration::from_millis(300));
-    stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\nconnection: close\r\n\r\n")?;
-    if head[0].contains("/v1/traces") {
-        forwarded
-            .lock()
-            .unwrap()
-            .extend(spans_in(&body).iter().map(|span| const_hex::encode(&span.trace_id)));
-    }
-    Ok(())
 }
