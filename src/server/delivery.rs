@@ -72,17 +72,7 @@ impl Courier {
         if !unlisted.is_empty() {
             self.store.with(Access::Relaxed, |tx| tx.list_undelivered(&unlisted))?;
         }
-        let due = self.store.with(Access::Read, |tx| {
-            let now = tx.now()?;
-            let mut due = tx.due_deliveries(now, now + 2 * LONGEST_RETRY, ROUND)?;
-            // As in an export, a bundle waits briefly for its cosignatures and timestamps.
-            let config = self.store.config();
-            if config.ledger.is_vouched_for() {
-                let (vouched, wait) = (vouching::slowest(tx, config)?, millis(config.ledger.wait));
-                due.retain(|seal| vouched > Some(seal.position) || (now - seal.since).abs() >= wait);
-            }
-            Ok(due)
-        })?;
+        let due = self.store.with(Access::Read, |tx| self.due(tx))?;
         if due.is_empty() {
             return Ok(false);
         }
@@ -105,6 +95,18 @@ impl Courier {
         self.settle(&outcomes)?;
         let more = due.len() >= ROUND || bytes >= ROUND_BYTES;
         Ok(more && outcomes.iter().any(|(_, result)| result.is_ok()))
+    }
+
+    /// A bundle waits until all have vouched for it, but not through their outage.
+    fn due(&self, tx: &mut Tx) -> Result<Vec<Undelivered>> {
+        let (config, now) = (self.store.config(), tx.now()?);
+        let mut due = tx.due_deliveries(now, now + 2 * LONGEST_RETRY, ROUND)?;
+        if config.ledger.is_vouched_for() && !due.is_empty() {
+            let vouched = vouching::slowest(tx, config)?;
+            let patience = millis(config.ledger.interval + config.ledger.wait);
+            due.retain(|seal| vouched > Some(seal.position) || !(0..patience).contains(&(now - seal.since)));
+        }
+        Ok(due)
     }
 
     async fn send(&self, parcels: Vec<(Undelivered, Parcel)>, stop: &CancellationToken) -> Vec<Outcome> {

@@ -78,6 +78,19 @@ fn what_was_delivered_is_not_sent_again_and_what_expired_is_passed_over() {
 }
 
 #[test]
+fn an_authority_that_is_down_holds_bundles_back_only_briefly() {
+    let authority = Downstream::start();
+    authority.answer(|_, _| 503);
+    let parties = format!("timestamp_authorities: [{{endpoint: '{}'}}]", authority.url());
+    let site = Site::new(&format!("{SETTINGS}ledger: {{interval: 100ms, wait: 500ms, {parties}}}"));
+    let server = site.serve("");
+    server.send(&[root(1)]);
+    let sealed = site.sealed(1);
+    assert_eq!(delivered(&site, &server), [name(&sealed)]);
+    assert!(server.metric("witness_lag_seconds") >= 0.6);
+}
+
+#[test]
 fn wrong_settings_are_refused_at_the_start() {
     let keys = "access_key_id: id, secret_access_key: secret";
     for (settings, cause) in [

@@ -113,6 +113,7 @@ fn the_ledger_goes_on_after_expiry_and_a_resend_revives_nothing() {
     assert_eq!((resent.refused, resent.refusal), (2, Some(Refusal::RunExpired)));
     assert_eq!(store.run(&run_id(1)).unwrap().state, RunState::Expired);
     assert!(site.seal(&run(2)).bundle["ledger"].as_str().unwrap().contains("\nindex 2\n"));
+    site.run("ledger verify");
 }
 
 #[test]
