@@ -141,6 +141,27 @@ export function compareRevisions(reports) {
   return comparisons;
 }
 
+/** Whether the issuer only sealed what a caller handed in, as a notary. @param {Json} receipt */
+export function isRecorded(receipt) {
+  return receipt.payload.ruleset?.id === "spanseal:recorded";
+}
+
+/**
+ * The verdict and its codes. A notary saw no run, so nothing it signs makes one more than uncertain.
+ * @param {Evidence} evidence @returns {{ verdict: Json, codes: Json[] }}
+ */
+export function judgement({ receipt, run }) {
+  if (run && isRecorded(receipt)) return { verdict: "uncertain", codes: [SELF_REPORTED] };
+  return { verdict: receipt.payload.verdict, codes: [receipt.payload.reasonCodes ?? []].flat() };
+}
+
+/** A reason code in plain words, if it is one of spanseal's. @param {string} code */
+export function explain(code) {
+  if (code === SELF_REPORTED)
+    return "The issuer sealed what a caller reported, and saw none of it.";
+  return REASONS.get(code);
+}
+
 /** @param {Call} call */
 export function ran(call) {
   return call.outcome === "ok" || call.outcome === "error";
@@ -226,6 +247,9 @@ export const REASONS = new Map(
     "capture.span_conflict": "One record arrived twice with different contents.",
   }),
 );
+
+/** The one code of the ruleset spanseal:recorded. */
+const SELF_REPORTED = "record.self_reported";
 
 /** The codes that make a run unsafe. Any other makes it uncertain. */
 export const UNSAFE = ["policy.ran_after_denial", "policy.unlisted_tool"];
@@ -424,13 +448,13 @@ async function checkEnvelope({ receipt, params = null, ledger }) {
   const { payload } = receipt;
   const signed = await checkSignature(receipt);
   if (params !== null) await checkParamsHash(params, payload);
-  const recorded = payload.ruleset?.id === "spanseal:recorded";
   const observed = payload.ruleset?.id === "spanseal:baseline" && params !== null;
   const revision = observed ? params.revision : 0;
   need(isCount(revision) && revision < 2 ** 32, "the run's parameters have no revision");
   const checkpoint = isString(ledger) ? await checkLedger(ledger, signed, payload, revision) : null;
   const notes = ["A receipt alone shows what its issuer signed, not the calls behind it."];
-  if (recorded) notes.push("The issuer sealed what a caller told it, and observed nothing itself.");
+  if (isRecorded(receipt))
+    notes.push("The issuer sealed what a caller told it, and observed nothing itself.");
   return { receipt, run: null, checkpoint, notes };
 }
 
@@ -472,18 +496,43 @@ async function checkBundle(bundle) {
 async function checkManifestFile(manifest, receiptFile) {
   const envelope = envelopeOf(receiptFile);
   const { receipt } = await checkEnvelope({ receipt: envelope.receipt });
-  const { header, lines } = await splitManifest(manifest, receipt.payload.subject?.hash);
-  const params = {
-    call_count: lines.length,
-    manifest_sha256: receipt.payload.subject.hash,
-    merkle_root: hex(await merkleRoot(lines)),
-    revision: header.revision,
-    run_id: header.run_id,
-  };
+  if (isRecorded(receipt)) return checkRecordedManifest(manifest, envelope);
+  const params = await paramsOf(manifest, receipt.payload.subject?.hash);
   await checkParams(params, receipt);
   const { checkpoint } = await checkEnvelope({ ...envelope, params: envelope.params ?? params });
   const run = await checkWholeRun(manifest, params);
   return { receipt, run, checkpoint, notes: checkVerdict(run, receipt.payload) };
+}
+
+/**
+ * A notary signed either parameters that name the manifest's hash, or the manifest's own.
+ * @param {string} manifest @param {Json} envelope @returns {Promise<Evidence>}
+ */
+async function checkRecordedManifest(manifest, envelope) {
+  const { receipt, checkpoint } = await checkEnvelope(envelope);
+  checkPayload(receipt, "spanseal:recorded");
+  const named = envelope.params?.manifest_sha256;
+  const isNamed = hexOf(64)(named);
+  const params = await paramsOf(manifest, isNamed ? named : hex(await sha256(utf8(manifest))));
+  if (!isNamed) await checkParamsHash(params, receipt.payload);
+  const run = await checkWholeRun(manifest, params);
+  const notes = [
+    "The issuer acted as a notary. The receipt shows only that this manifest existed when it was signed.",
+    "The issuer observed nothing itself, and did not hold the calls to the run's rules.",
+  ];
+  return { receipt, run, checkpoint, notes };
+}
+
+/** @param {string} manifest @param {string} signedHash @returns {Promise<Params>} */
+async function paramsOf(manifest, signedHash) {
+  const { header, lines } = await splitManifest(manifest, signedHash);
+  return {
+    call_count: lines.length,
+    manifest_sha256: signedHash,
+    merkle_root: hex(await merkleRoot(lines)),
+    revision: header.revision,
+    run_id: header.run_id,
+  };
 }
 
 /** @param {Json} receipt */
@@ -535,17 +584,22 @@ async function checkParamsHash(params, payload) {
 }
 
 /** @param {Json} params @param {Json} receipt */
-async function checkParams(params, { canon, payload }) {
-  const { ruleset, subject } = payload;
-  need(canon === "jcs-1", "a receipt in the older form, without canon, cannot seal a run");
-  const observed = ruleset?.id === "spanseal:baseline" && ruleset.version === "1";
-  need(observed, "the receipt is not for an observed run: its ruleset is not spanseal:baseline 1");
-  for (const [key, test] of Object.entries(PAYLOAD))
-    need(test(payload[key]), `the receipt's ${key} is missing or malformed`);
-  await checkParamsHash(params, payload);
+async function checkParams(params, receipt) {
+  const { subject } = receipt.payload;
+  checkPayload(receipt, "spanseal:baseline");
+  await checkParamsHash(params, receipt.payload);
   checkShape(params, PARAMS, "params");
   const same = subject.name === params.run_id && subject.hash === params.manifest_sha256;
   need(same, "the receipt's subject is another run");
+}
+
+/** @param {Json} receipt @param {string} ruleset */
+function checkPayload({ canon, payload }, ruleset) {
+  need(canon === "jcs-1", "a receipt in the older form, without canon, cannot seal a run");
+  const known = payload.ruleset?.id === ruleset && payload.ruleset.version === "1";
+  need(known, `the receipt is not for an observed run: its ruleset is not ${ruleset} 1`);
+  for (const [key, test] of Object.entries(PAYLOAD))
+    need(test(payload[key]), `the receipt's ${key} is missing or malformed`);
 }
 
 // ---- Manifests ----
@@ -568,7 +622,25 @@ async function checkWholeRun(manifest, params) {
     calls.every((call, i) => call.seq === i + 1),
     "the calls are not numbered 1, 2, 3 and so on",
   );
+  checkGaps(header, calls);
   return { params, header, calls, opened: new Map() };
+}
+
+/** The header must list each gap that the manifest itself shows. @param {Header} header @param {Call[]} calls */
+function checkGaps(header, calls) {
+  const shown = {
+    "capture.root_missing": header.root === "missing",
+    "capture.outcome_unknown": calls.some(isUnsettled),
+    "capture.count_mismatch": (header.declared_calls ?? calls.length) !== calls.length,
+  };
+  for (const [gap, present] of Object.entries(shown)) {
+    need(!present || header.gaps.includes(gap), `the manifest shows ${gap} but does not list it`);
+  }
+}
+
+/** @param {Call} call */
+function isUnsettled(call) {
+  return call.outcome === "unknown" || call.source === "result";
 }
 
 /** @param {string} manifest @param {string} signedHash @returns {Promise<{ header: Header, lines: string[] }>} */
@@ -696,19 +768,10 @@ function raisedCodes({ header, calls, opened }) {
   /** @type {Map<string, boolean | undefined>} */
   const raised = new Map();
   const ranAfterDenial = calls.some((call) => ran(call) && call.approved === false);
-  const outcomeUnknown = calls.some((c) => c.outcome === "unknown" || c.source === "result");
   if (ranAfterDenial || header) raised.set("policy.ran_after_denial", ranAfterDenial);
-  if (outcomeUnknown) raised.set("capture.outcome_unknown", true);
+  if (calls.some(isUnsettled)) raised.set("capture.outcome_unknown", true);
   if (!header) return raised;
 
-  const shown = {
-    "capture.root_missing": header.root === "missing",
-    "capture.outcome_unknown": outcomeUnknown,
-    "capture.count_mismatch": (header.declared_calls ?? calls.length) !== calls.length,
-  };
-  for (const [gap, present] of Object.entries(shown)) {
-    need(!present || header.gaps.includes(gap), `the manifest shows ${gap} but does not list it`);
-  }
   for (const gap of [...REASONS.keys()].filter(isGap)) raised.set(gap, header.gaps.includes(gap));
 
   /** @type {(some: Call[], list: ToolList, wanted: boolean) => boolean | undefined} */
@@ -749,7 +812,8 @@ function parseKeys(files = []) {
 }
 
 /** @param {Evidence} evidence @param {Options} options */
-function checkRequirements({ receipt, run }, { allow, require }) {
+function checkRequirements(evidence, { allow, require }) {
+  const { run } = evidence;
   if (!allow && !require) return;
   need(run?.header, "your requirement can only be checked against the whole manifest", "short");
   const hidden = run.calls.find((call) => nameOf(call.tool, run.opened) === undefined);
@@ -767,7 +831,7 @@ function checkRequirements({ receipt, run }, { allow, require }) {
     `tools outside your list ran, or may have: ${tools.join(", ")}`,
     "short",
   );
-  const { verdict } = receipt.payload;
+  const { verdict } = judgement(evidence);
   need(!require || verdict === "safe", `the verdict is ${verdict}, and you required safe`, "short");
 }
 
@@ -1228,7 +1292,7 @@ function quote(value) {
 const USAGE = `Usage: node verify.mjs FILE... [options]
 
   --key PEM       the issuer's public key, which you got beforehand; may be repeated
-  --receipt FILE  the receipt, when FILE is a manifest
+  --receipt FILE  the issuer's or a notary's receipt, when FILE is a manifest
   --allow a,b     fail if another tool ran or may have; "a*" matches by prefix
   --require safe  fail unless the verdict is safe
   --policy FILE   fail unless the witnesses of this tlog-policy file have cosigned
@@ -1313,9 +1377,10 @@ function describeReport({ problem, signer, issuerConfirmed, evidence }) {
         "run",
         `${run.params.run_id}, revision ${run.params.revision}, calls: ${run.params.call_count}`,
       ]);
-    rows.push(["verdict", `${asText(payload.verdict)}, confidence ${asText(payload.confidence)}`]);
-    for (const code of [payload.reasonCodes ?? []].flat()) {
-      rows.push(["reason", `${REASONS.get(code) ?? "Given by the issuer."} (${asText(code)})`]);
+    const { verdict, codes } = judgement(evidence);
+    rows.push(["verdict", `${asText(verdict)}, confidence ${asText(payload.confidence)}`]);
+    for (const code of codes) {
+      rows.push(["reason", `${explain(code) ?? "Given by the issuer."} (${asText(code)})`]);
     }
     for (const note of notes) rows.push(["note", note]);
   }

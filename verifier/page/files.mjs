@@ -1,6 +1,6 @@
 // Turns the files that the client has added into reports, one for each receipt.
 
-import { looksLikeManifest, verifyFile } from "../verify.mjs";
+import { isRecorded, looksLikeManifest, verifyFile } from "../verify.mjs";
 
 /**
  * @typedef {{ name: string, bytes: Uint8Array<ArrayBuffer>, text: string,
@@ -51,10 +51,14 @@ export async function checkFiles(files, allow) {
 
   const paired = new Set();
   for (const manifest of ofKind("manifest")) {
-    const receipt = await receiptFor(manifest, [...byReceipt.values()].flat());
-    if (receipt && !receipt.report.evidence?.run) paired.add(receipt);
-    const report = await verifyFile(manifest.bytes, { ...options, receipt: receipt?.file.bytes });
-    results.push({ names: [manifest.name, ...(receipt?.names ?? [])], report });
+    const candidates = [...byReceipt.values()].flat();
+    const own = await receiptFor(manifest, candidates);
+    const notaries = await notariesFor(manifest, candidates, !own);
+    for (const receipt of own || notaries.length === 0 ? [own, ...notaries] : notaries) {
+      if (receipt && !receipt.report.evidence?.run) paired.add(receipt);
+      const report = await verifyFile(manifest.bytes, { ...options, receipt: receipt?.file.bytes });
+      results.push({ names: [manifest.name, ...(receipt?.names ?? [])], report });
+    }
   }
 
   for (const group of byReceipt.values()) {
@@ -86,6 +90,19 @@ async function receiptFor(manifest, candidates) {
     candidates.find((candidate) => subject(candidate)?.hash === hash) ??
     candidates.find((candidate) => manifest.text.includes(`"run_id":"${subject(candidate)?.name}"`))
   );
+}
+
+/** A notary's receipt names no run, so each is tried. With `orAny`, one that does not fit says why.
+ * @template {Result & { file: Added }} Candidate
+ * @param {Added} manifest @param {Candidate[]} candidates @param {boolean} orAny */
+async function notariesFor(manifest, candidates, orAny) {
+  const notaries = candidates.filter(({ report }) => isRecorded(report.evidence?.receipt));
+  const fitting = [];
+  for (const notary of notaries) {
+    const { evidence } = await verifyFile(manifest.bytes, { receipt: notary.file.bytes });
+    if (evidence) fitting.push(notary);
+  }
+  return fitting.length === 0 && orAny ? notaries.slice(0, 1) : fitting;
 }
 
 /** Joins intact bundles of one receipt, which puts disclosures beside their calls.

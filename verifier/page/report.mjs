@@ -1,6 +1,15 @@
 // Says in plain words what a report, or a comparison of revisions, found.
 
-import { HEADINGS, LIMITS, REASONS, UNSAFE, asText, toolLabel } from "../verify.mjs";
+import {
+  HEADINGS,
+  LIMITS,
+  UNSAFE,
+  asText,
+  explain,
+  isRecorded,
+  judgement,
+  toolLabel,
+} from "../verify.mjs";
 import { callsSection, nameLabel } from "./calls.mjs";
 import { bullets, counted, element, facts } from "./dom.mjs";
 
@@ -140,13 +149,15 @@ function findingCard({ finding, status, problem, signer, issuerConfirmed }, allo
 
 /** Without a confirmed issuer the verdict is a claim, and never looks like success.
  * @param {import("../verify.mjs").Evidence} evidence @param {boolean} confirmed */
-function verdictCard({ receipt: { payload }, run }, confirmed) {
-  const verdict = VERDICTS.get(payload.verdict);
-  const title = verdict?.title ?? asText(payload.verdict);
-  const codes = [payload.reasonCodes ?? []].flat().map(asText);
-  const reasons = codes
+function verdictCard(evidence, confirmed) {
+  const { run } = evidence;
+  const judged = judgement(evidence);
+  const verdict = VERDICTS.get(judged.verdict);
+  const title = verdict?.title ?? asText(judged.verdict);
+  const reasons = judged.codes
+    .map(asText)
     .sort((a, b) => Number(UNSAFE.includes(b)) - Number(UNSAFE.includes(a)))
-    .map((code) => [REASONS.get(code), " ", element("code", "", code)]);
+    .map((code) => [explain(code), " ", element("code", "", code)]);
   const tone = verdict && (confirmed || verdict.tone === "bad") ? verdict.tone : "plain";
   return card(
     tone,
@@ -163,7 +174,9 @@ function verdictCard({ receipt: { payload }, run }, confirmed) {
 }
 
 /** @param {import("../verify.mjs").Evidence} evidence */
-function aboutRun({ receipt: { payload }, run }) {
+function aboutRun({ receipt, run }) {
+  const { payload } = receipt;
+  const confidence = isRecorded(receipt) ? "Low: self-reported" : CONFIDENCE[payload.confidence];
   const header = run?.header;
   /** @param {import("../verify.mjs").ToolList} list */
   const tools = (list) => {
@@ -182,7 +195,7 @@ function aboutRun({ receipt: { payload }, run }) {
       header && tools(header.allowed_tools),
     ],
     ["Tools that need approval", header && tools(header.approval_required)],
-    ["Confidence", run ? CONFIDENCE[payload.confidence] : asText(payload.confidence)],
+    ["Confidence", run ? confidence : asText(payload.confidence)],
   ]);
 }
 

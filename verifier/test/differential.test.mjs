@@ -7,7 +7,7 @@ import { basename, join } from "node:path";
 import { test } from "node:test";
 
 import { splitTools, verifyFile } from "../verify.mjs";
-import { ISSUER, bundleOf, draft } from "./issuer.mjs";
+import { ISSUER, bundleOf, draft, recorded, verdictOf } from "./issuer.mjs";
 import { POLICY, mutations } from "./mutations.mjs";
 import {
   EXPECTED,
@@ -140,11 +140,42 @@ test("both command lines agree on revisions and on manifest files", () => {
     [1, saved("bom.jsonl", `\uFEFF${first.manifest}`), ...receipt],
     [2, saved("alone.jsonl", first.manifest)],
   ];
+  assertStatuses(cases);
+});
+
+test("both command lines agree on a manifest with a notary's receipt", () => {
+  const { manifest, params } = bundleOf({ calls: [{}, {}] });
+  const path = saved("notarised.jsonl", manifest);
+  const other = saved("other.jsonl", bundleOf({ calls: [{}] }).manifest);
+  const receipt = (name, file) => ["--receipt", saved(`notary-${name}.json`, file)];
+  const named = recorded({ ticket: 7, manifest_sha256: params.manifest_sha256 });
+  const whole = receipt("whole", recorded(params));
+  const bare = receipt("bare", recorded(params).receipt);
+  const boastful = receipt("boastful", recorded(params, verdictOf([])));
+  const gapless = bundleOf({ calls: [{ outcome: "unknown" }] });
+  assertStatuses([
+    [0, path, ...whole],
+    [0, path, ...bare],
+    [0, path, ...receipt("named", named)],
+    [0, path, ...boastful],
+    [1, path, ...receipt("named-bare", named.receipt)],
+    [1, path, ...receipt("unsigned", { ...recorded({ ticket: 7 }), params: named.params })],
+    [1, other, ...whole],
+    [1, other, ...bare],
+    [1, path, ...whole, "--require", "safe"],
+    [1, path, ...boastful, "--require", "safe"],
+    [1, path, ...whole, "--allow", "another_tool"],
+    [1, saved("gapless.jsonl", gapless.manifest), ...receipt("gapless", recorded(gapless.params))],
+  ]);
+  assert.match(cli(path, ...boastful, ...keyArgs).stdout, /uncertain.*\n.*record\.self_reported/);
+});
+
+function assertStatuses(cases) {
   for (const [status, ...args] of cases) {
     const statuses = [
       cli(...args, ...keyArgs).status,
       spanseal("verify", ...args, ...keyArgs).status,
     ];
-    assert.deepEqual(statuses, [status, status], basename(args[0]));
+    assert.deepEqual(statuses, [status, status], args.map((arg) => basename(arg)).join(" "));
   }
-});
+}

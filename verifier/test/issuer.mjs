@@ -168,6 +168,22 @@ export function seal(
 
 export const bundleOf = (parts, options) => seal(draft(parts), options);
 
+/** A notary's answer to `record_ai_run`. */
+export function recorded(params, changes = {}) {
+  const hash = hashHex(canonical(params));
+  const { payload } = draft();
+  const receipt = signReceipt({
+    ...payload,
+    ruleset: { id: "spanseal:recorded", version: "1" },
+    subject: { kind: "content", name: payload.id, hash },
+    params_sha256: hash,
+    ...verdictOf(["record.self_reported"]),
+    confidence: "low",
+    ...changes,
+  });
+  return { receipt, params, ledger: ledgerProof(receipt, 0) };
+}
+
 export function signReceipt(payload, key = ISSUER) {
   return receiptOver(`jcs-1\n${canonical(payload)}`, { payload, canon: "jcs-1" }, key);
 }

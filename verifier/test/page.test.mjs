@@ -16,6 +16,7 @@ import {
   cosign,
   draft,
   keyOf,
+  recorded,
   timeAt,
   verdictOf,
   verifierKey,
@@ -109,6 +110,19 @@ pageTest("every vector gets its status, and unsound ones show nothing", async (p
     assert.equal(await page.locator(".about").count(), status === 0 ? 1 : 0, name);
     await page.locator("#evidence-files button").press("Enter");
   }
+});
+
+pageTest("a manifest finds its notary's receipt, and is never called safe", async (page) => {
+  const { manifest, params } = bundleOf({ calls: [{}, {}] });
+  const receipt = saved("notary.json", recorded(params, verdictOf([])).receipt);
+  await add(page, "#evidence", saved("notarised.jsonl", manifest), receipt, key);
+  assert.deepEqual(await texts(page, ".card h2"), ["Intact, issuer confirmed", "Uncertain"]);
+  assert.match(await page.innerText(".findings"), /saw none of it\. record\.self_reported/);
+  assert.match(await page.innerText(".about"), /self-reported/);
+  assert.equal(await page.locator(".call").count(), 2);
+
+  await add(page, "#evidence", saved("other.jsonl", bundleOf({ calls: [{}] }).manifest));
+  assert.deepEqual((await findings(page)).sort(), ["altered", "confirmed"]);
 });
 
 pageTest("a key slipped in among the evidence confirms nothing", async (page) => {
