@@ -112,8 +112,6 @@ impl Recorder {
     pub(crate) fn commit(&self, batches: &mut [Batch], queue: Option<Queue>) -> Result<Committed> {
         let config = self.0.store.config();
         let mut tx = self.0.store.begin(Access::Write)?;
-        let now = tx.now()?;
-        let look_at = now + millis(config.seal.shortest());
         let (owners, parts): (Vec<usize>, Vec<_>) = batches
             .iter()
             .enumerate()
@@ -121,7 +119,10 @@ impl Recorder {
             .unzip();
         let admitted = tx.admit(
             &parts,
-            Arrival { key: &self.0.key, sent: Some((now, look_at, config.limits.spans_per_run)) },
+            Arrival {
+                key: &self.0.key,
+                sent: Some((millis(config.seal.shortest()), config.limits.spans_per_run)),
+            },
         )?;
 
         for (part, refusal) in admitted.refused {

@@ -7,6 +7,7 @@
 
 mod client;
 mod load;
+mod postgres;
 mod scenarios;
 mod servers;
 mod sink;

@@ -31,12 +31,13 @@ pub const SCENARIOS: &[&str] = &[
     "latency",
     "long",
     "million",
+    "postgres",
 ];
 
-const BATCH: usize = 512;
+pub const BATCH: usize = 512;
 const CONNECTIONS: usize = 4;
 /// A figure is the median of this many.
-const TRIALS: usize = 3;
+pub const TRIALS: usize = 3;
 
 #[derive(Clone, Copy)]
 pub struct Cost {
@@ -74,6 +75,7 @@ pub async fn run(name: &str) -> anyhow::Result<()> {
         "latency" => return latency().await,
         "long" => return long().await,
         "million" => return million().await,
+        "postgres" => return crate::postgres::replicas().await,
         "soak" => return soak().await,
         _ => bail!("the scenarios are {} and soak", SCENARIOS.join(", ")),
     };

@@ -80,9 +80,11 @@ pub(super) fn key(config: Config, command: KeyCommand) -> anyhow::Result<()> {
 
 pub(super) fn erase(store: &Store, run: &str) -> anyhow::Result<()> {
     let run = store.erase(run)?;
-    Ok(say(format_args!(
-        "The originals and salts of run {run} are destroyed. Backups made before now still have them."
-    ))?)
+    let remains = match store.config().store {
+        None => "Backups made before now still have them.",
+        Some(_) => "Earlier backups still have them, and PostgreSQL's files do until it reuses the space.",
+    };
+    Ok(say(format_args!("The originals and salts of run {run} are destroyed. {remains}"))?)
 }
 
 pub(super) fn backup(store: &Store, folder: &Path) -> anyhow::Result<()> {

@@ -147,7 +147,7 @@ impl Sealer {
             Some(since) => since,
             None => {
                 self.hearing_since = None;
-                self.reschedule(now)?;
+                self.reschedule()?;
                 *self.hearing_since.insert(now)
             }
         };
@@ -169,19 +169,17 @@ impl Sealer {
     }
 
     /// Corrects the times of looking that a clock step or a change of the timers has made wrong.
-    fn reschedule(&self, now: Millis) -> Result<()> {
+    fn reschedule(&self) -> Result<()> {
         let timers = self.store.config().seal;
         let waits =
             [timers.grace, timers.remote_grace, timers.idle_timeout].map(|wait| millis(wait).to_le_bytes());
         let fingerprint = xxhash_rust::xxh3::xxh3_64(waits.as_flattened()).cast_signed();
-        self.store.with(Access::Write, |tx| {
-            tx.reschedule(now)?;
-            if tx.cursor(TIMERS)? == Some(fingerprint) {
-                return Ok(());
-            }
-            tx.look_again(now + millis(timers.shortest()))?;
-            tx.set_cursor(TIMERS, fingerprint)
-        })
+        while self.store.with(Access::Write, |tx| tx.reschedule())? {}
+        if self.store.with(Access::Read, |tx| tx.cursor(TIMERS))? == Some(fingerprint) {
+            return Ok(());
+        }
+        while self.store.with(Access::Write, |tx| tx.look_again(millis(timers.shortest())))? {}
+        self.store.with(Access::Write, |tx| tx.set_cursor(TIMERS, fingerprint))
     }
 
     /// Links outlive the idle timeout by as much as their runs may have waited for a first look.

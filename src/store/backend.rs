@@ -13,7 +13,7 @@ pub(crate) type Millis = i64;
 pub(super) trait Backend: Send + Sync {
     fn begin(&self, access: Access) -> Result<Box<dyn Connection + '_>>;
 
-    /// Whether this process holds the job, which one process at a time should do. It keeps the job until it ends.
+    /// Whether this process holds the job, which one process at a time should do. It keeps the job while it keeps asking.
     fn lead(&self, job: Job) -> Result<bool>;
 
     /// Returns when every transaction that has been told [`Found::Absent`] so far has ended.

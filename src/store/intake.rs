@@ -21,13 +21,15 @@ const HEAD_RECORDS: u32 = 256;
 
 const PART_BITS: u32 = 24;
 
+const EXPIRED_AT_ONCE: i64 = 1_000_000;
+
 /// The terms on which parts are added.
 #[derive(Clone, Copy)]
 pub(crate) struct Arrival<'a> {
     pub(crate) key: &'a IntakeKey,
-    /// For spans from a sender: the time, when the sealer should look, and the most records a run may have.
+    /// For spans from a sender: how soon the sealer should look, and the most records a run may have.
     /// `None` for what the sealer adds itself, which is no sign of life.
-    pub(crate) sent: Option<(Millis, Millis, u32)>,
+    pub(crate) sent: Option<(Millis, u32)>,
 }
 
 /// What became of the parts.
@@ -68,7 +70,9 @@ impl Tx<'_> {
                 }
             }
         }
-        if let (Some((now, ..)), false) = (arrival.sent, links.is_empty()) {
+        // Only now, since the wait for another replica's locks was no quiet time.
+        let now = self.now()?;
+        if arrival.sent.is_some() && !links.is_empty() {
             self.0.put_links(&links, now)?;
         }
 
@@ -99,7 +103,13 @@ impl Tx<'_> {
             }
             let before = new_parts.len();
             for &index in *group {
-                new_parts.extend(add_part(run, (index, parts[index]), &mut known, arrival, &mut admitted)?);
+                new_parts.extend(add_part(
+                    run,
+                    (index, parts[index]),
+                    &mut known,
+                    (arrival, now),
+                    &mut admitted,
+                )?);
             }
             changed.push(new_parts.len() > before);
         }
@@ -117,8 +127,15 @@ impl Tx<'_> {
     }
 
     pub(crate) fn expire_links(&mut self, before: Millis) -> Result<()> {
-        let sql = "DELETE FROM links WHERE id < coalesce((SELECT id FROM links WHERE seen >= $1 ORDER BY id LIMIT 1), $2)";
-        self.execute(sql, &[row![before, i64::MAX]])
+        // A backlog goes in portions, each within a statement's time limit.
+        let Some(Some(first)) =
+            self.first("SELECT min(id) FROM links", [], |row| row.get::<Option<i64>>(0))?
+        else {
+            return Ok(());
+        };
+        let sql = "DELETE FROM links \
+                   WHERE id < coalesce((SELECT id FROM links WHERE id < $2 AND seen >= $1 ORDER BY id LIMIT 1), $2)";
+        self.execute(sql, &[row![before, first + EXPIRED_AT_ONCE]])
     }
 
     /// Passes `each` the parts of `runs` in order, with the index of their run.
@@ -198,7 +215,7 @@ fn add_part<'p: 'k, 'k>(
     run: &mut RunRow,
     (index, part): (usize, &'p Part),
     known: &mut HashMap<RecordId, Record<'k>>,
-    arrival: Arrival,
+    (arrival, now): (Arrival, Millis),
     admitted: &mut Admitted,
 ) -> Result<Option<NewPart<'p>>> {
     let refusal = |count: u32| match arrival.sent {
@@ -249,7 +266,8 @@ fn add_part<'p: 'k, 'k>(
 
     let indexed = run.parts > run.head_parts || run.parts >= HEAD_PARTS || run.records + count > HEAD_RECORDS;
     let id = part_ids(run.no, run.parts..run.parts).start;
-    if let Some((now, look_at, _)) = arrival.sent {
+    if let Some((wait, _)) = arrival.sent {
+        let look_at = now + wait;
         if run.parts == 0 {
             run.first_seen = now;
         }

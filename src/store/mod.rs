@@ -28,7 +28,6 @@ pub(crate) use self::keys::own_signing_key;
 pub(crate) use self::tx::Tx;
 use crate::config::{Config, Role};
 use crate::error::{Result, StoreError};
-use crate::files;
 
 /// The version of `schema.sql` and of the facts in it.
 const VERSION: i64 = 1;
@@ -62,7 +61,6 @@ impl Store {
 
     /// Copies the live store and its keys to `folder`, which can then serve as a data folder.
     pub fn backup(&self, folder: &Path) -> Result<()> {
-        files::create_private_folder(folder)?;
         self.backend.backup(folder)?;
         self.copy_keys(&folder.join("keys"))
     }

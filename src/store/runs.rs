@@ -14,6 +14,8 @@ const COLUMNS: &str = "no, trace, first_seen, last_seen, opened, due, has_root, 
 /// A run that has failed this often is set aside.
 pub(crate) const MAX_FAILURES: u32 = 3;
 
+const CHANGED_AT_ONCE: usize = 4096;
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RunRow {
     pub(crate) no: i64,
@@ -155,16 +157,31 @@ impl Tx<'_> {
         Ok(backlog.unwrap_or_default())
     }
 
-    /// Makes runs due that a clock step put into the future.
-    pub(crate) fn reschedule(&mut self, now: Millis) -> Result<()> {
-        let future =
-            "UPDATE runs SET due = $1, last_seen = $1, opened = $1 WHERE due > $1 AND last_seen > $2";
-        self.execute(future, &[row![now, now + 1000]])
+    /// Makes runs due that a clock step put into the future. Returns whether there may be more.
+    pub(crate) fn reschedule(&mut self) -> Result<bool> {
+        let now = self.now()?;
+        self.change_runs("due > $1 AND last_seen > $1", now + 1000, |run| {
+            (run.due, run.last_seen, run.opened) = (run.due.map(|_| now), now, now);
+        })
     }
 
-    /// Has the sealer look at every open run by `time`.
-    pub(crate) fn look_again(&mut self, time: Millis) -> Result<()> {
-        self.execute("UPDATE runs SET due = $1 WHERE due > $1 AND failures = 0", &[row![time]])
+    /// Has the sealer look at open runs within `wait`. Returns whether there may be more.
+    pub(crate) fn look_again(&mut self, wait: Millis) -> Result<bool> {
+        let time = self.now()? + wait;
+        self.change_runs("due > $1 AND failures = 0", time, |run| run.due = run.due.map(|due| due.min(time)))
+    }
+
+    /// Changes some of the runs that meet `condition` at `time`. A single UPDATE would lock them out of order,
+    /// and keep them from other replicas for too long.
+    fn change_runs(&mut self, condition: &str, time: Millis, change: impl Fn(&mut RunRow)) -> Result<bool> {
+        let sql = format!("SELECT trace FROM runs WHERE {condition} ORDER BY due DESC LIMIT $2");
+        let mut traces =
+            self.all(&sql, &[row![time, CHANGED_AT_ONCE]], |row| Ok((RunId(row.get(0)?), false)))?;
+        traces.sort_unstable();
+        let mut runs: Vec<_> = self.lock_runs(&traces)?.into_iter().flatten().collect();
+        runs.iter_mut().for_each(change);
+        self.save_arrivals(runs.iter())?;
+        Ok(runs.len() == CHANGED_AT_ONCE)
     }
 
     /// Writes the columns that arriving spans change, which are all that a receiver may write.

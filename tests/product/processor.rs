@@ -134,11 +134,15 @@ fn database(site: &Site) -> rusqlite::Connection {
 
 /// Makes every write of spans fail, until the result is called.
 fn break_store(site: &Site) -> impl FnOnce() {
-    let database = database(site);
-    let trigger =
-        "CREATE TRIGGER broken BEFORE INSERT ON parts BEGIN SELECT RAISE(FAIL, 'disk on fire'); END";
-    database.execute_batch(trigger).unwrap();
-    move || database.execute_batch("DROP TRIGGER broken").unwrap()
+    let change = |on_sqlite, on_postgres| match &site.database {
+        None => database(site).execute_batch(on_sqlite).unwrap(),
+        Some(postgres) => postgres.execute(on_postgres),
+    };
+    change(
+        "CREATE TRIGGER broken BEFORE INSERT ON parts BEGIN SELECT RAISE(FAIL, 'disk on fire'); END",
+        r#"ALTER TABLE parts ADD CONSTRAINT "disk on fire" CHECK (false) NOT VALID"#,
+    );
+    move || change("DROP TRIGGER broken", r#"ALTER TABLE parts DROP CONSTRAINT "disk on fire""#)
 }
 
 fn remote(flags: TraceFlags, state: &str) -> SpanContext {
@@ -399,25 +403,6 @@ fn a_failing_store_is_reported_holds_up_a_full_queue_and_loses_nothing() {
 }
 
 #[test]
-fn ending_a_span_does_not_touch_the_store_and_a_flush_makes_it_durable() {
-    let site = Site::new(NO_TIMERS);
-    let app = App::new(builder(&site));
-    let lock = database(&site);
-    lock.execute_batch("BEGIN IMMEDIATE").unwrap();
-    let trace = app.run(2);
-    assert!(matches!(app.bundles.wait(TraceId::from(1), Duration::from_millis(20)), Err(WaitError::Timeout)));
-    assert_eq!(states(&site), [""; 0]);
-    drop(lock);
-    app.provider.force_flush().unwrap();
-
-    // What is on disk now is what a crash would leave. The next process seals it.
-    let restarted = Site::new(NO_TIMERS);
-    site.store().backup(&restarted.path("data")).unwrap();
-    App::new(builder(&restarted)).provider.shutdown_with_timeout(LONG).unwrap();
-    assert_eq!(restarted.export(&trace.to_string()).calls.len(), 2);
-}
-
-#[test]
 fn a_refused_span_is_reported_once_and_leaves_a_gap() {
     let site = Site::new(&format!("{NO_TIMERS}limits: {{spans_per_run: 2}}"));
     let app = App::new(builder(&site));
@@ -629,4 +614,31 @@ fn record_all_keeps_the_evidence_of_a_run_that_is_not_exported() {
         exporter.spans().iter().map(|span| span.span_context.trace_id()).collect::<Vec<_>>(),
         [sampled; 2]
     );
+}
+
+/// These reach into the embedded store's files.
+mod embedded {
+    use super::*;
+
+    #[test]
+    fn ending_a_span_does_not_touch_the_store_and_a_flush_makes_it_durable() {
+        let site = Site::new(NO_TIMERS);
+        let app = App::new(builder(&site));
+        let lock = database(&site);
+        lock.execute_batch("BEGIN IMMEDIATE").unwrap();
+        let trace = app.run(2);
+        assert!(matches!(
+            app.bundles.wait(TraceId::from(1), Duration::from_millis(20)),
+            Err(WaitError::Timeout)
+        ));
+        assert_eq!(states(&site), [""; 0]);
+        drop(lock);
+        app.provider.force_flush().unwrap();
+
+        // What is on disk now is what a crash would leave. The next process seals it.
+        let restarted = Site::new(NO_TIMERS);
+        site.store().backup(&restarted.path("data")).unwrap();
+        App::new(builder(&restarted)).provider.shutdown_with_timeout(LONG).unwrap();
+        assert_eq!(restarted.export(&trace.to_string()).calls.len(), 2);
+    }
 }

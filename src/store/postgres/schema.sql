@@ -22,7 +22,7 @@ CREATE TABLE links (
 CREATE INDEX links_trace ON links (trace);
 
 -- Ciphertext does not compress, copies are soon deleted, and hashes make up much of the rest.
-ALTER TABLE vault ALTER bytes SET STORAGE EXTERNAL;
+ALTER TABLE vault ALTER bytes SET STORAGE EXTERNAL, SET (toast_tuple_target = 8160);
 ALTER TABLE queue ALTER bytes SET STORAGE EXTERNAL;
 ALTER TABLE parts ALTER records SET STORAGE EXTERNAL, SET (toast_tuple_target = 8160);
 ALTER TABLE manifests ALTER bytes SET STORAGE EXTERNAL, SET (toast_tuple_target = 8160);

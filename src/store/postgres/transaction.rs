@@ -124,6 +124,7 @@ impl Connection for Transaction<'_> {
 
     fn version(&mut self, create: Option<&str>) -> Result<Option<i64>> {
         if create.is_some() {
+            self.session()?.script("SET LOCAL lock_timeout = 0")?;
             self.lock(Lock::Founding as i64)?;
         }
         let session = self.session()?;

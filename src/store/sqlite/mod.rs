@@ -151,6 +151,7 @@ impl Backend for Sqlite {
     }
 
     fn backup(&self, folder: &Path) -> Result<()> {
+        files::create_private_folder(folder)?;
         let path = folder.join(FILE);
         if path.exists() {
             return Err(Error::file(&path)(std::io::ErrorKind::AlreadyExists.into()));

@@ -21,6 +21,12 @@ impl Database {
     pub fn url(&self) -> String {
         format!("{}/{}", self.server, self.name)
     }
+
+    #[track_caller]
+    pub fn execute(&self, sql: &str) {
+        let done = psql(&self.url(), sql);
+        assert!(done.status.success(), "{done:?}");
+    }
 }
 
 impl Drop for Database {
