@@ -113,9 +113,7 @@ impl std::fmt::Debug for Exporter {
 }
 
 fn builder(site: &Site) -> Builder {
-    let mut config = Config::from_yaml(&site.read("config.yaml"), &[]).unwrap();
-    config.data = site.path("data");
-    SealingProcessor::builder(config)
+    SealingProcessor::builder(site.config())
 }
 
 fn taken_apart(bundle: Result<Bundle, WaitError>) -> Sealed {

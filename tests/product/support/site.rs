@@ -51,10 +51,14 @@ impl Site {
 
     /// The site's store, through the library.
     pub fn store(&self) -> Store {
+        Store::open_or_create(self.config()).unwrap()
+    }
+
+    pub fn config(&self) -> Config {
         let mut config = Config::from_yaml(&self.read("config.yaml"), &[]).unwrap();
         config.data = self.path("data");
         config.store = self.database.as_ref().map(|database| Secret(database.url()));
-        Store::open_or_create(config).unwrap()
+        config
     }
 
     /// `line` is split at spaces.
