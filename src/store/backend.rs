@@ -16,6 +16,11 @@ pub(super) trait Backend: Send + Sync {
     /// Whether this process holds the job, which one process at a time should do. It keeps the job while it keeps asking.
     fn lead(&self, job: Job) -> Result<bool>;
 
+    /// A number that changes whenever the database may have been replaced under this process.
+    fn incarnation(&self) -> Result<i64> {
+        Ok(0)
+    }
+
     /// Returns when every transaction that has been told [`Found::Absent`] so far has ended.
     fn await_links(&self) -> Result<()>;
 

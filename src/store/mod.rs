@@ -37,8 +37,8 @@ const VERSION: i64 = 1;
 pub struct Store {
     backend: Arc<dyn Backend>,
     config: Arc<Config>,
-    /// Whether the witnesses have been asked since it was opened.
-    consulted: Arc<parking_lot::Mutex<bool>>,
+    /// The database's incarnation when the witnesses were last asked.
+    consulted: Arc<parking_lot::Mutex<Option<i64>>>,
 }
 
 impl Store {
@@ -87,16 +87,21 @@ impl Store {
         self.backend.await_links()
     }
 
-    /// Comes before every signature. The first time, it halts the log if a witness can be reached and is ahead.
+    /// Comes before every signature. The first time, and whenever the database may have been restored since,
+    /// it halts the log if a witness can be reached and is ahead.
     pub(crate) fn consult_witnesses(&self) -> Result<()> {
+        if self.config.ledger.witnesses.is_empty() {
+            return Ok(());
+        }
         let mut consulted = self.consulted.lock();
-        if !*consulted && !self.config.ledger.witnesses.is_empty() {
+        let incarnation = Some(self.backend.incarnation()?);
+        if *consulted != incarnation {
             #[cfg(feature = "server")]
             crate::vouching::consult(self)?;
             #[cfg(not(feature = "server"))]
             tracing::warn!("witnesses are not asked, since this build lacks the `server` feature");
         }
-        *consulted = true;
+        *consulted = incarnation;
         Ok(())
     }
 

@@ -50,6 +50,8 @@ impl Tx<'_> {
 
     /// Notes whom the server submits to, so that an export without its configuration knows whom to wait for.
     pub(crate) fn enrol_vouchers(&mut self, names: &[String]) -> Result<()> {
+        // Replicas that start together take turns.
+        self.lock_head()?;
         self.execute("UPDATE vouchers SET enrolled = 0", &[[]])?;
         self.execute(
             "INSERT INTO vouchers (name, enrolled) VALUES ($1, 1) ON CONFLICT (name) DO UPDATE SET enrolled = 1",

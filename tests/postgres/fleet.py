@@ -94,7 +94,9 @@ def post(replica, message):
     body = (request(message) if isinstance(message, list) else message).SerializeToString()
     with contextlib.closing(HTTPConnection(replica.http, timeout=DEADLINE)) as connection:
         try:
-            connection.request("POST", "/v1/traces", body, {"Content-Type": "application/x-protobuf"})
+            connection.request(
+                "POST", "/v1/traces", body, {"Content-Type": "application/x-protobuf"}
+            )
             reply = connection.getresponse()
             refusals = reply.read()
         except (ConnectionError, HTTPException):

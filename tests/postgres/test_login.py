@@ -24,14 +24,18 @@ class Site:
     def __init__(self, make):
         self.database = database = make(Postgres, "postgres", hba=HBA)
         authority = trustme.CA()
-        server, client = (authority.issue_cert("localhost", common_name=n) for n in ("db", "certified"))
+        server, client = (
+            authority.issue_cert("localhost", common_name=n) for n in ("db", "certified")
+        )
         files = {
             "ca": authority.cert_pem,
             "other-ca": trustme.CA().cert_pem,
             "server": server.private_key_and_cert_chain_pem,
             "client": client.private_key_and_cert_chain_pem,
         }
-        self.fleet = Fleet(make, f"postgres://postgres@/postgres?host={database.home}&port={database.port}")
+        self.fleet = Fleet(
+            make, f"postgres://postgres@/postgres?host={database.home}&port={database.port}"
+        )
         self.folder = self.fleet.admin.folder
         for name, pem in files.items():
             database.write(name, pem.bytes().decode())
@@ -59,7 +63,9 @@ class Site:
             ["psql", "-Xw", "-c", "SELECT", url],
         ]
         options = {"capture_output": True, "text": True, "timeout": DEADLINE}
-        ours, theirs = (subprocess.run(c, cwd=self.folder, env=variables, **options) for c in commands)
+        ours, theirs = (
+            subprocess.run(c, cwd=self.folder, env=variables, **options) for c in commands
+        )
         assert (ours.returncode == 0) == (theirs.returncode == 0), (url, ours.stderr, theirs.stderr)
         assert "hunter2" not in ours.stdout + ours.stderr
         return ours.stderr if ours.returncode else None

@@ -1,6 +1,7 @@
 """What cannot be stored gets a retryable reply, and work goes on by itself afterwards."""
 
 import contextlib
+import re
 import select
 import signal
 import socket
@@ -10,7 +11,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from fleet import Trace, deliver, is_waiting, post, writes_held
-from harness import CANARY
+from harness import CANARY, Spanseal
 from processes import wait_for
 
 
@@ -33,7 +34,9 @@ class Relay(socketserver.ThreadingTCPServer):
                 if source is client:
                     sent = data if b"BEGIN" in data else sent + data
                     server.sendall(data)
-                elif b"COMMIT\0" in data and b"WRITE" in sent and self.marker and self.marker in sent:
+                elif (
+                    b"COMMIT\0" in data and b"WRITE" in sent and self.marker and self.marker in sent
+                ):
                     self.marker = None
                     return
                 else:
@@ -115,7 +118,9 @@ def test_a_dump_with_the_keys_is_a_backup(fleet, database):
     replica, before, after = fleet.replica().serve(), Trace(), Trace()
     deliver(replica, before.spans)
     replica.wait_sealed(before.id)
-    refusal = subprocess.run(replica._command("backup", replica.folder / "copy"), capture_output=True)
+    refusal = subprocess.run(
+        replica._command("backup", replica.folder / "copy"), capture_output=True
+    )
     assert (refusal.returncode, b"pg_dump" in refusal.stderr) == (1, True)
     assert not (replica.folder / "copy").exists()
 
@@ -131,6 +136,30 @@ def test_a_dump_with_the_keys_is_a_backup(fleet, database):
         trace.assert_whole(restored.evidence(trace.id))
         assert restored.disclose(trace.id, 1, "result") == {"result": f'"{CANARY} 0"'}
     restored.cli("ledger", "verify")
+
+
+def test_a_running_replica_signs_nothing_on_a_database_that_went_back(fleet, database, make):
+    fleet.admin.cli("key", "public")
+    witness, log = make(Spanseal, "witness"), fleet.admin.cli("ledger", "key").strip()
+    command = witness._command("witness", "--listen", witness.api, "--log", log)
+    key = witness.launch(command, re.compile(r"key=(\S+)\n"))[1]
+    witnesses = [{"endpoint": f"http://{witness.api}", "key": key}]
+    replica, lost = fleet.replica(ledger={"interval": "50ms", "witnesses": witnesses}), Trace()
+    earlier = subprocess.check_output(database.client("pg_dump", "--clean", "postgres"), text=True)
+    deliver(replica.serve(), lost.spans)
+    wait_for(lambda: database.sql("SELECT max(latest) FROM vouchers") == "1", "a cosignature")
+
+    # Where the replica cannot reach it, as on a standby that lags.
+    database.stop()
+    database.settings["listen_addresses"] = ""
+    database.start()
+    database.sql(earlier)
+    database.stop()
+    database.settings["listen_addresses"] = "127.0.0.1"
+    database.start()
+    deliver(replica, Trace().spans)
+    wait_for(lambda: "signing has stopped" in replica.log(), "the sealer to refuse")
+    assert database.sql("SELECT size FROM head") == "0"
 
 
 def test_erase_leaves_no_key_that_sql_or_a_new_dump_can_reach(fleet, database):

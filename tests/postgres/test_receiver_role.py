@@ -21,7 +21,9 @@ def sidecar_url(fleet, database):
     return database.url("sidecar")
 
 
-def test_a_receiver_works_under_the_role_with_only_the_intake_key(fleet, database, sidecar_url, make):
+def test_a_receiver_works_under_the_role_with_only_the_intake_key(
+    fleet, database, sidecar_url, make
+):
     backend = make(Backend, "backend").start()
     receiver = fleet.receiver(sidecar_url).serve(f"--forward=http://{backend.http}")
     # Links come first, the run grows long enough to be indexed, and all of it is sent again.
@@ -59,7 +61,8 @@ def test_the_role_has_these_rights_and_no_others(database):
     """A table that is added later is closed to the role, unless this list changes."""
     rights = database.sql("""
         SELECT relname, string_agg(name, ' ' ORDER BY name)
-        FROM pg_class, unnest('{SELECT,INSERT,UPDATE,DELETE,TRUNCATE,TRIGGER,REFERENCES}'::text[]) name
+        FROM pg_class,
+            unnest('{SELECT,INSERT,UPDATE,DELETE,TRUNCATE,TRIGGER,REFERENCES}'::text[]) name
         WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'v', 'S')
         AND CASE WHEN name IN ('DELETE', 'TRUNCATE', 'TRIGGER')
             THEN has_table_privilege('sidecar', oid, name)
@@ -82,7 +85,8 @@ def test_the_role_has_these_rights_and_no_others(database):
     for right, columns in [("INSERT", "trace"), ("UPDATE", ARRIVAL_COLUMNS)]:
         assert columns == database.sql(f"""
             SELECT string_agg(attname, ' ' ORDER BY attname) FROM pg_attribute
-            WHERE attrelid = 'runs'::regclass AND has_column_privilege('sidecar', attrelid, attnum, '{right}')
+            WHERE attrelid = 'runs'::regclass
+            AND has_column_privilege('sidecar', attrelid, attnum, '{right}')
         """)
 
 

@@ -79,7 +79,9 @@ def test_three_replicas_lose_and_double_nothing_through_kills_and_restarts(fleet
     assert database.sql("SELECT size FROM head") == str(sum(revisions))
     fleet.admin.cli("ledger", "verify")
 
-    wait_for(lambda: json.loads(fleet.admin.cli("queue", "--json"))["queued_bytes"] == 0, "no queue")
+    wait_for(
+        lambda: json.loads(fleet.admin.cli("queue", "--json"))["queued_bytes"] == 0, "no queue"
+    )
     lines = {call["span_ids"][0]: call for run in runs.values() for call in run.calls}
     copies = backend.wait_spans(lines)
     assert len(copies) > len(lines)
@@ -90,7 +92,9 @@ def test_three_replicas_lose_and_double_nothing_through_kills_and_restarts(fleet
 
     for trace in chance.sample(traces, 10):
         last = len(trace.calls)
-        assert fleet.admin.disclose(trace.id, last, "result") == {"result": f'"{CANARY} {last - 1}"'}
+        assert fleet.admin.disclose(trace.id, last, "result") == {
+            "result": f'"{CANARY} {last - 1}"'
+        }
     assert "deadlock" not in database.log()
     assert CANARY not in database.log() + "".join(replica.log() for replica in replicas)
     # Nothing but the keys needs a disk.
@@ -98,7 +102,9 @@ def test_three_replicas_lose_and_double_nothing_through_kills_and_restarts(fleet
 
 
 @pytest.mark.parametrize("capture", ["mcp-sdk", "fastmcp", "pydantic-ai-mcp"])
-def test_mcp_client_and_server_spans_at_different_replicas_give_the_lines_of_one(capture, fleet, make):
+def test_mcp_client_and_server_spans_at_different_replicas_give_the_lines_of_one(
+    capture, fleet, make
+):
     files = sorted((CAPTURES / capture).glob("traces-*.binpb"))
     alone = make(Spanseal, "alone")
     alone.cli("seal", *files, "--out", "out")
@@ -126,7 +132,9 @@ def test_mcp_client_and_server_spans_at_different_replicas_give_the_lines_of_one
 
     def unsalted(run):
         lines = [run.header, *run.calls]
-        return [{k: v.get("form") if isinstance(v, dict) else v for k, v in n.items()} for n in lines]
+        return [
+            {k: v.get("form") if isinstance(v, dict) else v for k, v in n.items()} for n in lines
+        ]
 
     assert any(len(call["span_ids"]) > 1 for run in found.values() for call in run.calls)
     assert {id: unsalted(run) for id, run in found.items()} == {

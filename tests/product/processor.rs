@@ -19,9 +19,9 @@ use opentelemetry_sdk::trace::{
     BatchSpanProcessor, Sampler, SamplingDecision, SamplingResult, SdkTracer, SdkTracerProvider,
     ShouldSample, SimpleSpanProcessor, SpanData, SpanExporter, SpanProcessor as _, TracerProviderBuilder,
 };
+use spanseal::Error;
 use spanseal::evidence::Bundle;
 use spanseal::sdk::{AgentRun, Builder, Bundles, RecordAll, SealingProcessor, WaitError};
-use spanseal::{Config, Error};
 use tracing_opentelemetry::OpenTelemetrySpanExt as _;
 use tracing_subscriber::layer::SubscriberExt as _;
 

@@ -76,6 +76,14 @@ impl Backend for Postgres {
         Ok(taken > 0)
     }
 
+    fn incarnation(&self) -> Result<i64> {
+        // A failover or a restore of files brings another start time, and a restored dump brings other tables.
+        let sql = "SELECT (date_part('epoch', pg_postmaster_start_time()) * 1e6)::bigint + 'head'::regclass::oid::bigint";
+        let (permit, session, incarnation) = self.pool.take(Access::Write, |session| session.number(sql))?;
+        permit.put_back(session);
+        Ok(incarnation)
+    }
+
     fn await_links(&self) -> Result<()> {
         let (permit, session, ()) = self.pool.take(Access::Write, |session| {
             // Each lock is given back at once, so that no writer waits while we wait for another.
