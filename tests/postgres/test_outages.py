@@ -125,7 +125,7 @@ def test_a_dump_with_the_keys_is_a_backup(fleet, database):
     assert not (replica.folder / "copy").exists()
 
     dump = subprocess.check_output(database.client("pg_dump", "postgres"), text=True)
-    assert "find_order" in dump
+    assert b"find_order".hex() in dump
     assert CANARY not in dump
     assert CANARY.encode().hex() not in dump
     database.sql("CREATE DATABASE restored")

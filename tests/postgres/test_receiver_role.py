@@ -95,7 +95,7 @@ def test_the_database_refuses_the_role_the_vault_the_seals_and_the_ledger(databa
     statements = [
         "SELECT bytes FROM vault",
         "SELECT key FROM vault_keys",
-        "INSERT INTO vault_keys VALUES (1, '', 0, 0, 0) RETURNING key",
+        "INSERT INTO vault_keys VALUES (1, '') RETURNING key",
         "UPDATE vault_keys SET key = ''",
         "DELETE FROM vault",
         "UPDATE parts SET records = ''",
