@@ -21,7 +21,7 @@ use crate::vault::IntakeKey;
 
 /// The most runs, and about the most records, that share a transaction.
 const BATCH_RUNS: usize = 256;
-const BATCH_RECORDS: u32 = 8192;
+const BATCH_RECORDS: u32 = 2048;
 
 /// If the store's clock and ours drift apart by more than this between two looks, it was stepped.
 const CLOCK_STEP: Millis = 2000;

@@ -23,7 +23,7 @@ use crate::vault::Random;
 
 /// Small copies are joined up to this size, and this many bytes are under way at once.
 const JOINED: usize = 1 << 20;
-const ROUND: u64 = 4 << 20;
+const ROUND: u64 = 2 << 20;
 
 /// How long copies gather before a round, and how often the queue is checked for those of other processes.
 const LINGER: Duration = Duration::from_millis(50);
