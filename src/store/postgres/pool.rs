@@ -77,7 +77,7 @@ impl Pool {
 impl Permit<'_> {
     /// `session` must be in no transaction.
     pub(super) fn put_back(&self, session: Session) {
-        if session.is_open() {
+        if session.is_reusable() {
             self.0.state.lock().idle.push(session);
         }
     }

@@ -22,6 +22,9 @@ pub(super) const PROMPT: Duration = Duration::from_secs(10);
 /// How many statements are sent ahead of their answers.
 const PIPELINE: usize = 128;
 
+/// The driver's buffers never shrink, so a connection that has carried this many bytes at once is not kept.
+const LARGE: usize = 4 << 20;
+
 /// Every statement is written for an index, and a plan made while a table was small must stay good.
 /// A replica that has vanished is noticed within half a minute, and its locks are freed.
 const SETTINGS: &str = "SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off; \
@@ -59,6 +62,8 @@ pub(super) struct Session {
     /// Ids that no other connection gets.
     pub(super) ids: Range<i64>,
     pub(super) last_used: Instant,
+    /// The size of the largest statement or row so far.
+    largest: usize,
 }
 
 impl Session {
@@ -104,6 +109,7 @@ impl Session {
             slot: 0,
             ids: 0..0,
             last_used: Instant::now(),
+            largest: 0,
         };
         session.space = session.number(&format!("{SETTINGS}; {SPACE}"))?;
         session.slot = session.number(&format!(
@@ -115,8 +121,13 @@ impl Session {
         Ok(session)
     }
 
-    pub(super) fn is_open(&self) -> bool {
-        self.driver.is_some()
+    pub(super) fn is_reusable(&self) -> bool {
+        self.driver.is_some() && self.largest < LARGE
+    }
+
+    /// Notes the size of one statement's parameters.
+    pub(super) fn will_send(&mut self, bytes: usize) {
+        self.largest = self.largest.max(bytes);
     }
 
     /// Runs statements without parameters in one round trip.
@@ -156,17 +167,20 @@ impl Session {
     where
         P: IntoIterator<Item: BorrowToSql, IntoIter: ExactSizeIterator>,
     {
-        self.drive(async |client| {
+        self.largest = self.largest.max(self.drive(async |client| {
+            let mut largest = 0;
             let requests = stream::iter(sets).map(|params| client.query_raw(statement, params));
             let mut answers = requests.buffered(PIPELINE).enumerate();
             while let Some((index, rows)) = answers.next().await {
                 let mut rows = pin!(rows?);
                 while let Some(row) = rows.try_next().await? {
+                    largest = largest.max(row.raw_size_bytes());
                     each(index, &row)?;
                 }
             }
-            Ok(())
-        })
+            Ok(largest)
+        })?);
+        Ok(())
     }
 
     /// A failure ends the session. So nothing is ever committed after one, and no answer is left unread.

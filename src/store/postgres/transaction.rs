@@ -87,6 +87,7 @@ impl Connection for Transaction<'_> {
     fn query(&mut self, sql: &str, params: &[Param], width: usize, each: &mut EachRow) -> Result<()> {
         let session = self.session()?;
         let one = session.prepare(sql, &values::types(params, width))?;
+        session.will_send(params.chunks(width.max(1)).map(values::size).max().unwrap_or(0));
         let runs = params.len().checked_div(width).unwrap_or(1);
         let Some(sql) = (runs > 1).then(|| batch::for_many(sql, one.params())).flatten() else {
             let sets =
