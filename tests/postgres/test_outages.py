@@ -144,10 +144,16 @@ def test_a_running_replica_signs_nothing_on_a_database_that_went_back(fleet, dat
     command = witness._command("witness", "--listen", witness.api, "--log", log)
     key = witness.launch(command, re.compile(r"key=(\S+)\n"))[1]
     witnesses = [{"endpoint": f"http://{witness.api}", "key": key}]
-    replica, lost = fleet.replica(ledger={"interval": "50ms", "witnesses": witnesses}), Trace()
+    replica = fleet.replica(ledger={"interval": "50ms", "witnesses": witnesses}).serve()
+
+    def seal_until(size):
+        deliver(replica, Trace().spans)
+        wait_for(lambda: database.sql("SELECT max(latest) FROM vouchers") == size, "a cosignature")
+
+    # The dump has nothing that waits for the witness, so no regular submission will notice.
+    seal_until("1")
     earlier = subprocess.check_output(database.client("pg_dump", "--clean", "postgres"), text=True)
-    deliver(replica.serve(), lost.spans)
-    wait_for(lambda: database.sql("SELECT max(latest) FROM vouchers") == "1", "a cosignature")
+    seal_until("2")
 
     # Where the replica cannot reach it, as on a standby that lags.
     database.stop()
@@ -159,7 +165,7 @@ def test_a_running_replica_signs_nothing_on_a_database_that_went_back(fleet, dat
     database.start()
     deliver(replica, Trace().spans)
     wait_for(lambda: "signing has stopped" in replica.log(), "the sealer to refuse")
-    assert database.sql("SELECT size FROM head") == "0"
+    assert database.sql("SELECT size FROM head") == "1"
 
 
 def test_erase_leaves_no_key_that_sql_or_a_new_dump_can_reach(fleet, database):
