@@ -49,7 +49,7 @@ pub struct Recorded {
     pub refused: u64,
     /// Why the first of those was refused.
     pub refusal: Option<Refusal>,
-    /// The runs that the request has spans of.
+    /// The runs that the request has spans of. A trace with only a model's requests is among them, but gets no seal.
     pub runs: Vec<RunId>,
     /// The copy that may leave, as one or more protobuf requests.
     pub scrubbed: Vec<Vec<u8>>,
@@ -65,7 +65,7 @@ pub(crate) struct Committed {
 impl Recorder {
     /// Fails if a dialect or the scrub list is wrong, or the intake key is not the store's.
     pub fn new(store: &Store) -> Result<Self> {
-        let rules = Rules::new(&store.config().dialects, &store.config().scrub)?;
+        let rules = Rules::new(store.config())?;
         Ok(Self(Arc::new(Inner {
             store: store.clone(),
             rules,
@@ -138,7 +138,8 @@ impl Recorder {
         }
         let mut queue_full = false;
         if let Some(queue) = queue {
-            queue_full = !queue.drop_oldest && tx.shelved(Shelf::Queue)? >= queue.max_bytes;
+            queue_full =
+                !queue.drop_oldest && tx.shelved(&[Shelf::Queue, Shelf::SetAside])? >= queue.max_bytes;
             if !queue_full {
                 tx.shelve(Shelf::Queue, &batches.iter().flat_map(|batch| &batch.copies).collect::<Vec<_>>())?;
             }

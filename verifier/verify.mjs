@@ -823,7 +823,9 @@ function checkRequirements(evidence, { allow, require }) {
     "short",
   );
   const listed = matcher(allow ?? [], run.opened);
-  const mayHaveRun = run.calls.filter((call) => ran(call) || call.outcome === "unknown");
+  const mayHaveRun = run.calls.filter(
+    (call) => ran(call) || call.outcome === "unknown" || call.source === "result",
+  );
   const outside = allow ? mayHaveRun.filter((call) => !listed(call)) : [];
   const tools = [...new Set(outside.map((call) => toolLabel(call, run.opened)))];
   need(
@@ -840,7 +842,9 @@ function compareRuns(earlier, later) {
   // A call known only from a decision changes its spans when its tool span arrives, but keeps its id.
   /** @type {(call: Call, run: Run, withId: boolean) => string[]} */
   const identities = (call, run, withId) => {
-    const names = [call.tool, nameOf(call.tool, run.opened)].filter((name) => name !== undefined);
+    // A later span can supply the name of a tool that had none.
+    const spellings = [call.tool, nameOf(call.tool, run.opened), ...(run === later ? [null] : [])];
+    const names = spellings.filter((name) => name !== undefined);
     const hasId = withId && (call.call_id !== null || call.span_ids.length === 0);
     const clues = hasId ? [...call.span_ids, jcs(call.call_id)] : call.span_ids;
     return clues.flatMap((clue) => names.map((name) => clue + jcs(name)));

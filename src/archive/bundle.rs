@@ -169,8 +169,11 @@ fn choose(seq: u64, mut available: Commitments, fields: &[&str]) -> Result<Commi
         .find(|field| !names.contains(field))
         .or(names.is_empty().then_some("arguments"));
     if let Some(field) = absent {
-        let available =
-            if names.is_empty() { "none, since no content was captured".into() } else { names.join(", ") };
+        let available = match (names.is_empty(), seq) {
+            (true, 0) => "none, since it is the header and hides nothing; calls count from 1".into(),
+            (true, _) => "none, since no content was captured".into(),
+            (false, _) => names.join(", "),
+        };
         return Err(RunError::NoSuchField { seq, field: field.into(), available });
     }
     available.retain(|(name, _)| fields.is_empty() || fields.contains(name));

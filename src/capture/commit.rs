@@ -11,7 +11,7 @@ use super::facts::{HiddenName, Name, Shown};
 use crate::evidence::{Commitment, Form, Hash, Salt};
 use crate::json::jcs::{self, Numbers};
 use crate::otlp::value::Value;
-use crate::vault::{IntakeKey, NoRandomness, Random};
+use crate::vault::{IntakeKey, NoRandomness, Random, Tag};
 
 /// The most characters that a name or id may have and stay in clear.
 pub(crate) const MAX_NAME: usize = 128;
@@ -23,6 +23,8 @@ pub(crate) struct Committer<'c> {
     pub(crate) originals: &'c mut Originals,
     pub(crate) random: &'c mut Random,
     pub(crate) key: &'c IntakeKey,
+    /// What stands before `*` in the policies' lists.
+    pub(crate) wildcards: &'c [CompactString],
 }
 
 /// Salts and originals in clear, on their way into the vault or out of it.
@@ -61,12 +63,26 @@ impl Committer<'_> {
         let shown = match as_name(text) {
             Some(name) => Shown::Clear(CompactString::new(name)),
             None => {
-                let lengths = 0..if with_prefixes { text.len().min(MAX_NAME) + 1 } else { 0 };
-                let prefixes = lengths.map(|length| self.key.tag(&text[..length])).collect();
+                let prefixes = if with_prefixes { self.prefixes(text) } else { Vec::new() };
                 Shown::Hidden(Box::new(HiddenName { commitment: self.text(text, false)?, prefixes }))
             }
         };
         Ok(Name { tag: self.key.tag(text), shown })
+    }
+
+    /// A tag for every prefix would spell the name out for whoever has the intake key. These stop where it stops
+    /// looking like a name, as the entries of a declared list do.
+    fn prefixes(&self, text: &[u8]) -> Vec<Tag> {
+        let start = text.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        let characters =
+            start.char_indices().take(MAX_NAME).take_while(|&(_, character)| is_name_character(character));
+        let plain = characters.map(|(place, character)| place + character.len_utf8());
+        let listed = self
+            .wildcards
+            .iter()
+            .filter(|prefix| text.starts_with(prefix.as_bytes()))
+            .map(CompactString::len);
+        std::iter::once(0).chain(plain).chain(listed).map(|length| self.key.tag(&text[..length])).collect()
     }
 
     pub(crate) fn text(&mut self, bytes: &[u8], may_be_json: bool) -> Result<Commitment, NoRandomness> {

@@ -97,6 +97,8 @@ pub(crate) struct Execution {
     pub(crate) call_id: Option<Name>,
     pub(crate) server: Option<(ServerClue, Name)>,
     pub(crate) outcome: Outcome,
+    /// A dialect's rule gave the outcome, and not the mere absence of a failure.
+    pub(crate) is_stated: bool,
     pub(crate) source: Source,
     pub(crate) approved: Option<bool>,
     pub(crate) arguments: Option<Commitment>,
@@ -180,7 +182,7 @@ pub(crate) enum Shown {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct HiddenName {
     pub(crate) commitment: Commitment,
-    /// For a tool, the tag of each prefix by its length, so that lists can be matched without the vault.
+    /// For a tool, the tags of those prefixes that a list could have, so that it is matched without the vault.
     pub(crate) prefixes: Vec<Tag>,
 }
 

@@ -71,9 +71,13 @@ pub(super) fn approvals(input: &[u8]) -> Vec<Approval<'_>> {
         b"tool_approval_response" | b"tool-approval-response" | b"function_approval_response" => {
             let id = part.approval_id.or(part.id);
             let call_id = part.call.call_id.clone().or_else(|| call_ids.get(&id)?.clone());
-            let known = calls.get(&call_id).filter(|_| part.call.tool.is_none()).cloned();
+            let known =
+                calls.get(&call_id).filter(|_| call_id.is_some() && part.call.tool.is_none()).cloned();
             let call = known.unwrap_or(Asked { call_id: call_id.clone(), ..part.call });
-            places.insert(call_id, fresh.len());
+            // The last answer about a call stands.
+            if let (true, Some(earlier)) = (call_id.is_some(), places.insert(call_id, fresh.len())) {
+                fresh[earlier] = None;
+            }
             fresh.push(part.approved.filter(|_| !part.hosted).map(|approved| Approval {
                 approved,
                 id,
@@ -123,9 +127,9 @@ fn walk<'a>(
         Kind::Array => reader.array(|reader| walk(reader, as_call, depth + 1, visit)),
         Kind::Object => {
             let mut part = Part { listed_as_call: as_call, ..Part::default() };
-            members(reader, &mut part, depth, visit)?;
+            let read = members(reader, &mut part, depth, visit);
             visit(part);
-            Ok(())
+            read
         }
         _ => reader.skip().map(drop),
     }
@@ -157,10 +161,11 @@ fn members<'a>(
                 if depth < MAX_DEPTH =>
             {
                 let mut inner = Part::default();
-                members(reader, &mut inner, depth + 1, visit)?;
+                let read = members(reader, &mut inner, depth + 1, visit);
                 part.listed_as_call = true;
                 part.hosted |= inner.hosted;
                 part.call = inner.into_call();
+                read?;
             }
             (b"tool_calls" | b"toolCalls", _) => walk(reader, true, depth + 1, visit)?,
             (b"messages" | b"message" | b"prompt" | b"parts" | b"content", _) => {

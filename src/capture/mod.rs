@@ -14,11 +14,13 @@ pub(crate) mod scrub;
 pub use dialect::Dialect;
 pub(crate) use request::{Batch, CaptureError, Copy, MAX_COPY, Part};
 
+use compact_str::CompactString;
+
 use self::dialect::Dialects;
 use self::keys::Keys;
 use self::read::CommonKeys;
-use self::scrub::{Allowances, ScrubConfig};
-use crate::config::ConfigError;
+use self::scrub::Allowances;
+use crate::config::{Config, ConfigError, Policy};
 
 /// How spans are read and scrubbed, compiled once from the configuration.
 pub(crate) struct Rules {
@@ -26,15 +28,18 @@ pub(crate) struct Rules {
     dialects: Dialects,
     common: CommonKeys,
     allowances: Allowances,
+    /// What stands before `*` in the policies' lists.
+    wildcards: Vec<CompactString>,
 }
 
 impl Rules {
-    pub(crate) fn new(dialects: &[Dialect], scrub: &ScrubConfig) -> Result<Self, ConfigError> {
+    pub(crate) fn new(config: &Config) -> Result<Self, ConfigError> {
         let mut keys = Keys::new();
         Ok(Self {
-            dialects: Dialects::new(dialects, &mut keys)?,
+            dialects: Dialects::new(&config.dialects, &mut keys)?,
             common: CommonKeys::new(&mut keys),
-            allowances: Allowances::new(scrub, &mut keys)?,
+            allowances: Allowances::new(&config.scrub, &mut keys)?,
+            wildcards: config.policies.iter().flat_map(Policy::wildcards).map(Into::into).collect(),
             keys,
         })
     }

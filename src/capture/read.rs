@@ -158,7 +158,9 @@ impl<'r, 'i, 'a> Reading<'r, 'i, 'a> {
         self.view.result = self.committed[1].map_or(Value::Empty, |(attribute, _)| attribute.value);
         self.view.failed = item.status_code == StatusCode::Error as u64
             || self.value(self.common.error_type).is_some_and(|kind| kind != Value::Text(b""));
-        let (outcome, source, approved) = self.outcome();
+        let (stated, approved) = self.stated_outcome();
+        let reported = if self.view.failed { Outcome::Error } else { Outcome::Ok };
+        let (outcome, source) = stated.unwrap_or((reported, Source::Span));
 
         let exception = item.inner.iter().rfind(|attribute| attribute.id == self.common.exception_message);
         let status = Some(item.status_message).filter(|message| !message.is_empty()).map(Value::Text);
@@ -176,6 +178,7 @@ impl<'r, 'i, 'a> Reading<'r, 'i, 'a> {
             tool: name(tool, true, committer)?,
             call_id: name(self.text(|dialect| &dialect.call_id), false, committer)?,
             outcome,
+            is_stated: stated.is_some(),
             source,
             approved,
             arguments,
@@ -185,7 +188,7 @@ impl<'r, 'i, 'a> Reading<'r, 'i, 'a> {
         })
     }
 
-    fn outcome(&mut self) -> (Outcome, Source, Option<bool>) {
+    fn stated_outcome(&mut self) -> (Option<(Outcome, Source)>, Option<bool>) {
         let (mut outcome, mut approved) = (None, None);
         for (one, dialect) in self.applying() {
             for rule in &dialect.outcomes {
@@ -198,9 +201,7 @@ impl<'r, 'i, 'a> Reading<'r, 'i, 'a> {
                 }
             }
         }
-        let reported = if self.view.failed { Outcome::Error } else { Outcome::Ok };
-        let (outcome, source) = outcome.unwrap_or((reported, Source::Span));
-        (outcome, source, approved)
+        (outcome, approved)
     }
 
     /// Variants of a span name go on after the tool, so only the first word counts.
@@ -216,7 +217,7 @@ impl<'r, 'i, 'a> Reading<'r, 'i, 'a> {
         }
         let service = self.sender.service.as_ref().filter(|service| !service.starts_with("unknown_service"));
         if let (Layer::McpServer, Some(service)) = (layer, service) {
-            return Some((ServerClue::Service, service.as_bytes().to_vec().into()));
+            return Some((ServerClue::Service, without_url(service.as_bytes()).to_vec().into()));
         }
         let mut address = without_url(self.value(self.common.server_address)?.text()?).to_vec();
         if let (Some(Value::Int(port)), false) =
@@ -402,10 +403,15 @@ fn name(
 
 /// `host[:port]` of a URL, whose other parts can hold secrets. Anything else is left as it is.
 fn without_url(text: &[u8]) -> &[u8] {
-    let Some(scheme) = memchr::memmem::find(text, b"://") else {
+    let scheme = memchr::memmem::find(text, b"://");
+    let rest = &text[scheme.map_or(0, |scheme| scheme + 3)..];
+    let (authority, path) =
+        rest.split_at(rest.iter().position(|byte| b"/?#".contains(byte)).unwrap_or(rest.len()));
+    let is_url = scheme.is_some() || !path.is_empty() && authority.iter().any(|byte| b".:".contains(byte));
+    // A password may have a `/`, and then no part is known to be the host. A text with `@` is hidden whole.
+    if !is_url || path.contains(&b'@') {
         return text;
-    };
-    let authority = text[scheme + 3..].split(|byte| b"/?#".contains(byte)).next().unwrap_or_default();
+    }
     authority.rsplit(|&byte| byte == b'@').next().unwrap_or_default()
 }
 

@@ -12,8 +12,8 @@ use super::scrub::{self, Scrubber};
 use crate::evidence::RunId;
 use crate::otlp::Signal;
 use crate::otlp::envelope::{self, Group, Packer};
-use crate::otlp::item::{Attribute, Item, Refusal};
-use crate::otlp::schema::{instrumentation_scope, resource};
+use crate::otlp::item::{Item, Refusal};
+use crate::otlp::schema::{instrumentation_scope, key_value_list, resource};
 use crate::otlp::value::Value;
 use crate::otlp::wire::{Fields, Malformed};
 use crate::vault::{IntakeKey, Locked, NoRandomness, Random};
@@ -25,8 +25,11 @@ pub(crate) const MAX_COPY: usize = (4 << 20) - (64 << 10);
 const MAX_ITEMS: usize = 250_000;
 const MAX_TRACES: usize = 50_000;
 
+const MAX_DIGEST_DEPTH: usize = 256;
 const LIKELY_SIZE: usize = 64 << 10;
 const MAX_SERVICE: usize = 512;
+/// Dialects search a scope's name once for each of its spans.
+const MAX_SCOPE: usize = 256;
 
 /// Everything that one request leaves to be stored.
 #[derive(Default)]
@@ -46,8 +49,8 @@ pub(crate) struct Batch {
 pub(crate) struct Part {
     pub(crate) run: RunId,
     pub(crate) records: Vec<u8>,
-    /// Whether it has a call, a decision or an agent's span. If not, its trace may be an ordinary one.
-    pub(crate) opens_run: bool,
+    /// Whether it has more than parent links, which are kept only for a while if their trace is no run.
+    pub(crate) lasts: bool,
     /// Whether it has a span without a parent, or with a remote one.
     pub(crate) has_root: bool,
     pub(crate) originals: Option<Locked>,
@@ -145,6 +148,7 @@ impl<'a> Pass<'_, 'a> {
         let rules = self.rules;
         let keys = |key: &[u8]| rules.keys.id(key);
         let name = Fields(scope.head).one(instrumentation_scope::NAME).unwrap_or_default();
+        let name = &name[..name.len().min(MAX_SCOPE)];
         if let Some(packer) = &mut self.packer {
             packer.scope(scrub::schema_url(scope.schema_url), |out| self.scrubber.scope(scope.head, out));
         }
@@ -194,7 +198,8 @@ impl<'a> Pass<'_, 'a> {
         };
         let (is_root, opens_run) =
             (!matches!(parent, Parent::Local(_)), says.as_deref().is_some_and(Says::opens_run));
-        let mark = self.mark(item, opens_run);
+        let mark = self.mark(item, says.is_some());
+        let lasts = says.is_some();
         let span = Span {
             parent,
             start: item.start,
@@ -205,7 +210,7 @@ impl<'a> Pass<'_, 'a> {
         };
         let part = &mut self.batch.parts[place];
         part.has_root |= is_root;
-        part.opens_run |= opens_run;
+        part.lasts |= lasts;
         Record::put(&mut part.records, record_id(item.id().unwrap_or_default()), mark, &Fact::Span(span));
         Ok((reading.is_some(), reading.map_or([None; 2], |reading| reading.committed)))
     }
@@ -229,7 +234,7 @@ impl<'a> Pass<'_, 'a> {
             .collect();
         let id = self.key.tag(&identity).0.cast_signed();
         let part = &mut self.batch.parts[place];
-        part.opens_run |= says.opens_run();
+        part.lasts = true;
         Record::put(&mut part.records, id, ERASED, &Fact::Log { span: item.id(), time, says });
         Ok(true)
     }
@@ -240,8 +245,12 @@ impl<'a> Pass<'_, 'a> {
         events: Carrier,
         place: usize,
     ) -> Result<Option<Box<Says>>, NoRandomness> {
-        let mut committer =
-            Committer { originals: &mut self.originals[place], random: &mut self.random, key: self.key };
+        let mut committer = Committer {
+            originals: &mut self.originals[place],
+            random: &mut self.random,
+            key: self.key,
+            wildcards: &self.rules.wildcards,
+        };
         reading.map_or(Ok(None), |reading| reading.says(events, &mut committer))
     }
 
@@ -258,7 +267,7 @@ impl<'a> Pass<'_, 'a> {
                 .attributes
                 .iter()
                 .chain(&item.inner)
-                .map(attribute_digest)
+                .map(|attribute| value_digest(attribute.value, xxh3_64_with_seed(attribute.key, 0), 0))
                 .fold(digest, u64::wrapping_add);
         }
         self.key.tag(&digest.to_le_bytes()).0
@@ -278,7 +287,9 @@ impl<'a> Pass<'_, 'a> {
         self.batch.refusal.get_or_insert(refusal);
         if let Some(run) = run {
             let place = self.place(run);
-            Record::refused(self.key).copy_to(&mut self.batch.parts[place].records);
+            let part = &mut self.batch.parts[place];
+            part.lasts = true;
+            Record::refused(self.key).copy_to(&mut part.records);
         }
     }
 
@@ -332,9 +343,15 @@ fn is_sampled(state: &[u8]) -> bool {
     thresholds.any(|threshold| threshold.iter().any(|&digit| digit != b'0'))
 }
 
-fn attribute_digest(attribute: &Attribute) -> u64 {
-    let seed = xxh3_64_with_seed(attribute.key, 0);
-    match attribute.value {
+fn value_digest(value: Value, seed: u64, depth: usize) -> u64 {
+    match value {
+        Value::Array(array) if depth < MAX_DIGEST_DEPTH => Value::items(array)
+            .flatten()
+            .fold(!seed, |seed, item| value_digest(item, seed.rotate_left(1), depth + 1)),
+        Value::Map(map) if depth < MAX_DIGEST_DEPTH => Value::pairs(map, key_value_list::VALUES)
+            .flatten()
+            .map(|(key, value)| value_digest(value, xxh3_64_with_seed(key, seed), depth + 1))
+            .fold(seed, u64::wrapping_add),
         Value::Text(bytes) | Value::Bytes(bytes) | Value::Array(bytes) | Value::Map(bytes) => {
             xxh3_64_with_seed(bytes, seed)
         }

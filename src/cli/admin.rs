@@ -34,6 +34,9 @@ pub(super) struct QueueArgs {
     /// Queue again the copies that the next hop refused
     #[arg(long)]
     retry: bool,
+    /// Delete the copies that the next hop refused; the evidence stays
+    #[arg(long, conflicts_with = "retry")]
+    discard: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -118,13 +121,16 @@ pub(super) fn withheld(store: &Store, args: &WithheldArgs) -> anyhow::Result<()>
 
 pub(super) fn queue(store: &Store, args: &QueueArgs) -> anyhow::Result<()> {
     let sizes =
-        || store.with(Access::Read, |tx| Ok((tx.shelved(Shelf::Queue)?, tx.shelved(Shelf::SetAside)?)));
+        || store.with(Access::Read, |tx| Ok((tx.shelved(&[Shelf::Queue])?, tx.shelved(&[Shelf::SetAside])?)));
     // A running server may set them aside again while we are at it.
-    let mut left = if args.retry { sizes()?.1 } else { 0 };
+    let mut left = if args.retry || args.discard { sizes()?.1 } else { 0 };
     while left > 0 {
         let moved = store.with(Access::Write, |tx| {
-            tx.oldest(Shelf::SetAside, left.min(8 << 20))
-                .and_then(|copies| tx.reshelve(Shelf::SetAside, Shelf::Queue, &copies))
+            let copies = tx.oldest(Shelf::SetAside, left.min(8 << 20))?;
+            match args.retry {
+                true => tx.reshelve(Shelf::SetAside, Shelf::Queue, &copies),
+                false => tx.unshelve(Shelf::SetAside, &copies),
+            }
         })?;
         left = if moved == 0 { 0 } else { left.saturating_sub(moved) };
     }

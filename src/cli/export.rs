@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, ensure};
 
 use super::runs::{FilterArgs, warn_if_open};
-use super::terminal::{out, printable, warn};
+use super::terminal::{counted, out, printable, warn};
 use super::vouched::Vouching;
 use crate::evidence::Bundle;
 use crate::{RunState, Sealer, Store};
@@ -35,7 +35,7 @@ pub(super) struct Args {
     /// Write only the receipt
     #[arg(long, group = "form")]
     receipt: bool,
-    /// Write a page that shows the run in a browser
+    /// Write a page that shows the run in a browser; an --out that ends in .html implies it
     #[arg(long, group = "form")]
     html: bool,
     /// First seal the spans that the run has now, without waiting for it to go quiet
@@ -66,7 +66,13 @@ enum Form {
 }
 
 pub(super) fn run(store: &Store, args: Args) -> anyhow::Result<()> {
-    let forms = [(args.manifest, Form::Manifest), (args.receipt, Form::Receipt), (args.html, Form::Page)];
+    let names_page =
+        args.run.is_some() && args.out.as_ref().is_some_and(|path| path.extension() == Some("html".as_ref()));
+    let forms = [
+        (args.manifest, Form::Manifest),
+        (args.receipt, Form::Receipt),
+        (args.html || names_page, Form::Page),
+    ];
     let form = forms.into_iter().find_map(|(chosen, form)| chosen.then_some(form)).unwrap_or(Form::Bundle);
     let Some(run) = &args.run else {
         return several(store, &args.filter.into(), form, &args.out.unwrap_or_default());
@@ -82,7 +88,7 @@ pub(super) fn run(store: &Store, args: Args) -> anyhow::Result<()> {
         Some(path) => fs::write(path, text).with_context(|| path.display().to_string())?,
         None => out(text)?,
     }
-    if args.html {
+    if matches!(form, Form::Page) {
         warn(
             "A page from the issuer is a convenience, not a check. A careful client verifies the bundle with their own copy of a verifier.",
         );
@@ -143,7 +149,7 @@ fn several(store: &Store, filter: &crate::Filter, form: Form, folder: &Path) -> 
             }
         }
     }
-    warn(format_args!("Wrote {written} runs to {}.", folder.display()));
+    warn(format_args!("Wrote {} to {}.", counted(written, "run"), folder.display()));
     vouching.report();
     if unsealed > 0 {
         warn(format_args!("{unsealed} runs have spans that are not sealed yet; `spanseal runs` lists them."));

@@ -144,7 +144,11 @@ fn run(common: &Common, command: Command) -> anyhow::Result<u8> {
 
 impl Common {
     fn config(&self) -> anyhow::Result<Config> {
-        let mut config = Config::load(self.config.as_deref())?;
+        let mut config =
+            Config::load(self.config.as_deref()).map_err(|error| match (error, &self.config) {
+                (crate::Error::Config(error), Some(file)) => anyhow::anyhow!("{}: {error}", file.display()),
+                (error, _) => error.into(),
+            })?;
         config.data = self.data.clone().unwrap_or(config.data);
         config.store = self.store.clone().filter(|url| !url.is_empty()).map(Secret).or(config.store);
         Ok(config)
@@ -156,7 +160,8 @@ impl Common {
 }
 
 fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_multi_thread().enable_all().build()
+    // Unoptimised code needs this much for values that are nested as deep as the limit allows.
+    tokio::runtime::Builder::new_multi_thread().thread_stack_size(8 << 20).enable_all().build()
 }
 
 /// Sends this crate's log to standard error. That of libraries could quote what they carry.

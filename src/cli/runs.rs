@@ -58,7 +58,12 @@ pub(super) fn list(store: &Store, args: ListArgs) -> anyhow::Result<()> {
     let mut runs = store.runs(&filter)?;
     let mut shown = runs.by_ref().take(if args.all { usize::MAX } else { limit }).peekable();
     if shown.peek().is_none() && !args.json {
-        warn("There is no such run yet. Send spans to `spanseal serve`, or seal files with `spanseal seal`.");
+        warn(match store.runs(&Filter::default())?.next() {
+            Some(_) => "No run matches. A service and a conversation are known only once a run is sealed.",
+            None => {
+                "There is no run yet. Send spans to `spanseal serve`, or seal files with `spanseal seal`."
+            }
+        });
     }
     while shown.peek().is_some() {
         let page: Vec<_> = shown.by_ref().take(1000).collect::<Result<_, _>>()?;

@@ -9,9 +9,10 @@ use anyhow::{Context as _, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::inputs::{self, Input};
-use super::terminal::{say, warn};
+use super::terminal::{counted, say, warn};
 use super::vouched::Vouching;
 use crate::capture::{Batch, Copy};
+use crate::error::RunError;
 use crate::evidence::RunId;
 use crate::otlp::file::{self, Problem};
 use crate::otlp::{Signal, envelope};
@@ -40,6 +41,8 @@ struct Import<'a> {
     scrubbed: Option<&'a Path>,
     progress: ProgressBar,
     pending: Vec<Batch>,
+    /// Where each pending batch was read.
+    places: Vec<String>,
     pending_size: usize,
     runs: BTreeSet<RunId>,
     copies: u64,
@@ -66,6 +69,7 @@ pub(super) fn run(config: Config, args: &Args) -> anyhow::Result<()> {
         scrubbed: args.scrubbed.as_deref(),
         progress: progress.clone(),
         pending: Vec::new(),
+        places: Vec::new(),
         pending_size: 0,
         runs: BTreeSet::new(),
         copies: 0,
@@ -94,6 +98,8 @@ pub(super) fn run(config: Config, args: &Args) -> anyhow::Result<()> {
                     fs::write(&path, bundle.to_json()).with_context(|| path.display().to_string())?;
                     (sealed, calls) = (sealed + 1, calls + bundle.params.call_count);
                 }
+                // It has a model's requests or a refused span, but nothing that makes it a run.
+                Err(Error::Run(RunError::NotFound(_))) => {}
                 Err(error) => import.complain(format_args!("{error}")),
             }
         }
@@ -103,14 +109,16 @@ pub(super) fn run(config: Config, args: &Args) -> anyhow::Result<()> {
     vouching.report();
 
     say(format_args!(
-        "Read {} items, and wrote {sealed} runs with {calls} calls to {}.",
-        import.accepted,
+        "Read {}, and wrote {} with {} to {}.",
+        counted(import.accepted, "item"),
+        counted(sealed, "run"),
+        counted(calls, "call"),
         args.out.display()
     ))?;
-    if runs.is_empty() {
+    if sealed == 0 && import.problems == 0 {
         warn("No trace has a tool call or an agent's span. docs/frameworks.md says how to turn them on.");
     }
-    ensure!(import.problems == 0, "some input could not be used, as said above; the rest is sealed");
+    ensure!(import.problems == 0, "some input could not be used, as said above; any other is sealed");
     Ok(())
 }
 
@@ -128,7 +136,7 @@ impl Import<'_> {
                 format!("{}{}", path.display(), line.map(|line| format!(", line {line}")).unwrap_or_default())
             };
             match request {
-                Ok((signal, request)) => match self.request(signal, request) {
+                Ok((signal, request)) => match self.request(signal, request, &place()) {
                     Err(error @ (Error::BadRequest(_) | Error::TooLarge(_))) => {
                         self.complain(format_args!("{}: {error}", place()))
                     }
@@ -143,7 +151,7 @@ impl Import<'_> {
         })
     }
 
-    fn request(&mut self, signal: Signal, request: Vec<u8>) -> Result<(), Error> {
+    fn request(&mut self, signal: Signal, request: Vec<u8>, place: &str) -> Result<(), Error> {
         let pieces = match request.len() > PIECE {
             true => {
                 envelope::split(&{ request }, PIECE).map_err(|error| Error::BadRequest(error.to_string()))?
@@ -154,6 +162,7 @@ impl Import<'_> {
             let batch = self.recorder.capture(signal, &piece, None, self.scrubbed.is_some())?;
             self.pending_size += batch.size();
             self.pending.push(batch);
+            self.places.push(place.into());
         }
         Ok(())
     }
@@ -162,14 +171,12 @@ impl Import<'_> {
         let mut batches = std::mem::take(&mut self.pending);
         self.pending_size = 0;
         self.runs.extend(self.recorder.commit(&mut batches, None)?.runs);
-        for batch in batches {
+        for (batch, place) in batches.into_iter().zip(std::mem::take(&mut self.places)) {
             self.accepted += batch.accepted;
             if let Some(refusal) = batch.refusal {
+                let refused = counted(batch.refused, "item");
                 self.progress.suspend(|| {
-                    warn(format_args!(
-                        "{} items of a request were refused, the first because {refusal}",
-                        batch.refused
-                    ))
+                    warn(format_args!("{place}: {refused} refused, the first because {refusal}"))
                 });
             }
             batch.copies.iter().try_for_each(|copy| self.write_copy(copy))?;

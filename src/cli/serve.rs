@@ -7,7 +7,7 @@ use humantime_serde::re::humantime::parse_duration;
 
 use super::terminal::say;
 use crate::Store;
-use crate::config::{Auth, Config, Exporters};
+use crate::config::{Auth, Config, Exporters, Role};
 use crate::server::Server;
 
 #[derive(clap::Args)]
@@ -35,6 +35,11 @@ pub(super) struct Args {
 pub(super) fn run(mut config: Config, args: Args) -> anyhow::Result<()> {
     args.apply(&mut config)?;
     super::start_log(config.log.encoding);
+    if config.policies.is_empty() && config.role == Role::All {
+        tracing::info!(
+            "there is no policy, so a run can be `safe` only if it declares its tools; --config names a file with policies"
+        );
+    }
     let drain = config.drain;
     let store = Store::open_or_create(config)?;
     super::runtime()?.block_on(async {

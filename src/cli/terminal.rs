@@ -76,3 +76,8 @@ pub(super) fn table<const N: usize>(indent: &str, heads: [&str; N], rows: &[[Cow
     }
     text
 }
+
+/// A count with its noun, whose plural takes an s.
+pub(super) fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

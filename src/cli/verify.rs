@@ -1,6 +1,6 @@
 //! `spanseal verify`, which needs no store and writes nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::Read as _;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,9 @@ use serde::Serialize;
 
 use super::terminal::{json_line, out, printable, warn};
 use super::{inputs, report};
-use crate::evidence::{self, Error, Issuer, PublicKey, RunId, Timestamp, Trust, Verified, compare_revisions};
+use crate::evidence::{
+    self, Altered, Error, Issuer, PublicKey, RunId, Timestamp, Trust, Verified, compare_revisions,
+};
 use crate::server::client;
 
 pub(super) const EXIT_STATUSES: &str = "\
@@ -78,8 +80,18 @@ pub(super) fn run(args: &Args) -> anyhow::Result<u8> {
 
     let mut statuses = Vec::new();
     let mut revisions: BTreeMap<RunId, BTreeMap<u32, &Path>> = BTreeMap::new();
+    let mut manifests = HashMap::new();
     for inputs::Input { path, .. } in &files {
-        let result = check.file(path);
+        let result = check.file(path).and_then(|verified| {
+            let Some(params) = verified.run.as_ref().map(|run| run.params) else { return Ok(verified) };
+            let signed = (verified.key, params.run_id, params.revision);
+            match *manifests.entry(signed).or_insert((params.manifest_sha256, path)) {
+                (hash, other) if hash != params.manifest_sha256 => {
+                    Err(Error::from(Altered::Forked(other.display().to_string())).into())
+                }
+                _ => Ok(verified),
+            }
+        });
         let status = match &result {
             Ok(verified) if verified.issuer == Issuer::Confirmed => 0,
             Ok(_) => 3,

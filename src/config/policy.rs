@@ -50,6 +50,15 @@ impl Policy {
         Self { name: DEFAULT.into(), allowed_tools: Some(tools.into_iter().collect()), ..Self::default() }
     }
 
+    /// What stands before `*` in its lists.
+    pub(crate) fn wildcards(&self) -> impl Iterator<Item = &str> {
+        self.entries().filter_map(|entry| entry.strip_suffix('*'))
+    }
+
+    fn entries(&self) -> impl Iterator<Item = &str> {
+        [&self.allowed_tools, &self.approval_required].into_iter().flatten().flat_map(ToolList::entries)
+    }
+
     /// A sender chooses its service name freely, so a credential comes first.
     pub(crate) fn select<'p>(
         policies: &'p [Self],
@@ -78,6 +87,11 @@ pub(super) fn check(policies: &[Policy], tokens: &BTreeMap<String, BearerTokens>
                 "it applies to nothing; give it `services` or `credentials`, or the name `default`".into(),
             );
         }
+        if let Some(service) = policy.services.iter().find(|service| service.contains('*')) {
+            return fail(format!(
+                "the service {service:?} has a `*`; list each service, or use the policy `default`"
+            ));
+        }
         let name = Some(("name", &policy.name)).filter(|_| !policy.name.is_empty());
         let services = policy.services.iter().map(|service| ("service", service));
         let credentials = policy.credentials.iter().map(|credential| ("credential", credential));
@@ -97,11 +111,7 @@ pub(super) fn check(policies: &[Policy], tokens: &BTreeMap<String, BearerTokens>
                 "the credential {name:?} is neither under `extensions` nor of the form {CERTIFICATE_PREFIX}DNS-NAME"
             ));
         }
-        let entries = [&policy.allowed_tools, &policy.approval_required]
-            .into_iter()
-            .flatten()
-            .flat_map(ToolList::entries);
-        if let Some(entry) = entries.into_iter().find(|entry| {
+        if let Some(entry) = policy.entries().find(|entry| {
             entry.trim_end_matches('*').contains('*') || entry.ends_with('*') && entry.len() > MAX_NAME
         }) {
             return fail(format!("in {entry:?}, `*` can only end a prefix of under {MAX_NAME} bytes"));

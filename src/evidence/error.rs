@@ -73,6 +73,10 @@ pub enum Altered {
     Instructions,
     #[error("the ledger proof does not hold: {0}")]
     Ledger(&'static str),
+    #[error("a timestamp is not base64")]
+    Timestamp,
+    #[error("the same key has signed another manifest as this revision of this run, in {0}")]
+    Forked(String),
 }
 
 /// Which of the client's requirements is not met.
@@ -80,7 +84,9 @@ pub enum Altered {
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Unmet {
-    #[error("it is signed by the key {0}, which is not among those you supplied")]
+    #[error(
+        "it is signed by the key {0}, which is not among those you supplied; if the issuer has rotated its key, get the new one from them directly"
+    )]
     OtherKey(String),
     #[error("the receipt expired at {0}")]
     Expired(String),

@@ -222,6 +222,14 @@ impl Outcome {
 impl ToolList {
     /// Whether an entry matches `tool`.
     pub fn contains(&self, tool: &str) -> bool {
+        // A sender can declare a list of any length, which must not be read through for each call.
+        if self.0.len() > 16 * tool.len() {
+            let has = |wanted: &str| {
+                self.0.binary_search_by(|entry| jcs::key_order(entry.as_bytes(), wanted.as_bytes())).is_ok()
+            };
+            let mut prefixes = (0..=tool.len()).filter_map(|length| tool.get(..length));
+            return has(tool) || prefixes.any(|prefix| has(&format!("{prefix}*")));
+        }
         self.entries().any(|entry| match entry.strip_suffix('*') {
             Some(prefix) => tool.starts_with(prefix),
             None => tool == entry,

@@ -44,6 +44,7 @@ pub use key::{KeyError, PublicKey};
 pub use manifest::{
     Call, Header, Instructions, ListSource, MANIFEST_FORMAT, Name, Outcome, Params, Root, Source, ToolList,
 };
+pub(crate) use receipt::Signer;
 pub use receipt::{Payload, Receipt, Ruleset, Subject};
 pub use revisions::{Changes, compare_revisions};
 pub use rfc3161::{Stamped, TimestampError, TimestampRoots};

@@ -1,8 +1,9 @@
 //! The Trust Receipt: a payload, signed with Ed25519.
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use ed25519_dalek::{Signer as _, SigningKey};
+use ed25519_dalek::SigningKey;
 use jiff::Timestamp;
+use ring::signature::Ed25519KeyPair;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -106,18 +107,31 @@ pub(super) struct Signed {
     input: Hash,
 }
 
-impl Receipt {
+/// Signs receipts with one key.
+pub(crate) struct Signer {
+    /// Ed25519 is deterministic, so these are the signatures that ed25519-dalek would make, in less time.
+    pair: Ed25519KeyPair,
+    key_id: String,
+    public_key: String,
+}
+
+impl Signer {
+    pub(crate) fn new(key: &SigningKey) -> Self {
+        let public = PublicKey::from(key.verifying_key());
+        let pair = Ed25519KeyPair::from_seed_unchecked(key.as_bytes()).expect("any 32 bytes are a seed");
+        Self { pair, key_id: public.id(), public_key: public.to_base64() }
+    }
+
     /// Signs `payload`, and gives the ledger entry that goes with the receipt.
-    pub fn sign(payload: Payload, revision: u32, key: &SigningKey) -> (Self, LedgerEntry) {
+    pub(crate) fn sign(&self, payload: Payload, revision: u32) -> (Receipt, LedgerEntry) {
         let input = payload.signing_input();
         let entry = LedgerEntry::new(&payload.subject.name, revision, Hash::of(&input));
-        let public = PublicKey::from(key.verifying_key());
-        let receipt = Self {
+        let receipt = Receipt {
             payload,
             algorithm: ALGORITHM.into(),
-            key_id: public.id(),
-            signature: BASE64_STANDARD.encode(key.sign(&input).to_bytes()),
-            public_key: public.to_base64(),
+            key_id: self.key_id.clone(),
+            signature: BASE64_STANDARD.encode(self.pair.sign(&input)),
+            public_key: self.public_key.clone(),
             canon: CANON.into(),
         };
         (receipt, entry)

@@ -28,7 +28,8 @@ pub fn compare_revisions<'a>(earlier: &'a Run, later: &'a Run) -> Changes<'a> {
     for before in &earlier.calls {
         let same_tool = |after: &Call| match (earlier.name(&before.tool), later.name(&after.tool)) {
             (Some(before), Some(after)) => before == after,
-            _ => before.tool == after.tool,
+            // A later span can supply the name.
+            _ => before.tool.is_none() || before.tool == after.tool,
         };
         let found = clues(before, matches!(before.source, Source::Event | Source::Message))
             .flat_map(|clue| by_clue.get(&clue).into_iter().flatten().copied())

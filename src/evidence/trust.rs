@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::Serialize;
 
 use super::{
-    Checkpoint, Error, Outcome, PublicKey, Run, Stamped, TimestampError, TimestampRoots, TlogPolicy,
+    Checkpoint, Error, Outcome, PublicKey, Run, Source, Stamped, TimestampError, TimestampRoots, TlogPolicy,
     TlogProof, ToolList, Unmet, Verdict,
 };
 
@@ -117,7 +117,9 @@ impl Trust {
             if call.tool.is_some() && tool.is_none() {
                 return Err(Unmet::HiddenTool(call.seq));
             }
-            let may_have_run = call.outcome.ran() || call.outcome == Outcome::Unknown;
+            // A tool that words its own result as a refusal has run.
+            let may_have_run =
+                call.outcome.ran() || call.outcome == Outcome::Unknown || call.source == Source::Result;
             if may_have_run && self.allow.is_some() && run.is_listed(call, self.allow.as_ref()) != Some(true)
             {
                 let tool = tool.map_or("an unnamed tool".into(), |tool| format!("{tool:?}"));

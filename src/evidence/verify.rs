@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use jiff::Timestamp;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -193,6 +194,9 @@ impl Intact {
             return Err(Altered::Instructions.into());
         }
         run.open(bundle.disclosures)?;
+        if bundle.timestamps.iter().any(|timestamp| BASE64_STANDARD.decode(timestamp).is_err()) {
+            return Err(Altered::Timestamp.into());
+        }
         Ok(Self {
             verdict: check_observed(&mut run, &receipt)?,
             proof: Some(check_proof(&bundle.ledger, &receipt, params.revision)?),

@@ -41,7 +41,7 @@ pub(crate) fn requests<E>(
     };
     // A protobuf request begins with a newline too, and its length can be a `{`.
     let is_json = matches!(without_bom(start).trim_ascii_start(), [] | [b'{' | b'[', ..])
-        && !start.iter().take(16).any(|byte| matches!(byte, 0..9 | 0x0e..0x20));
+        && !start.iter().take(256).any(|byte| matches!(byte, 0..9 | 0x0b | 0x0c | 0x0e..0x20));
     match start {
         [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => each(None, Err(Problem::Utf16)),
         [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] => each(None, Err(Problem::Compressed)),

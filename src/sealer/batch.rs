@@ -34,7 +34,7 @@ pub(super) struct Outcome {
 
 enum Step {
     Wait(Millis),
-    /// The new spans change nothing that the manifest says.
+    /// The new spans change nothing that the manifest says, or the trace is no run yet.
     Unchanged,
     Seal(Box<Revision>),
     Fail(String),
@@ -129,6 +129,9 @@ impl Sealer {
     ) -> Result<Step> {
         if facts.records() != run.records {
             return Err(Error::damaged("some of the run's spans are missing"));
+        }
+        if !facts.is_run() {
+            return Ok(Step::Unchanged);
         }
         let earlier = std::mem::take(&mut facts.hidden);
         let assembly = facts.assemble();

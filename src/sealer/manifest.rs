@@ -1,9 +1,10 @@
 //! Writes a run's manifest under its policy, and judges it.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
 use compact_str::CompactString;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use sha2::{Digest as _, Sha256};
 
 use crate::capture::Part;
@@ -19,7 +20,7 @@ use crate::evidence::{
 };
 use crate::store::runs::RunRow;
 use crate::store::seals::CHUNK_CALLS;
-use crate::vault::{IntakeKey, Random};
+use crate::vault::{IntakeKey, Random, Tag};
 
 /// The next revision of a run, not yet signed.
 pub(super) struct Manifest {
@@ -52,6 +53,14 @@ struct Hider<'h> {
     committer: Committer<'h>,
 }
 
+/// A list that can also be asked about hidden names.
+struct Listing<'l> {
+    list: &'l ToolList,
+    key: &'l IntakeKey,
+    /// Each entry's tag, and whether it is a prefix.
+    tags: OnceCell<HashSet<(Tag, bool)>>,
+}
+
 impl Draft {
     pub(super) fn new(
         run: &RunRow,
@@ -75,7 +84,7 @@ impl Draft {
             fields: policy.map_or(&[], |policy| &policy.hide),
             earlier,
             made: HashMap::default(),
-            committer: Committer { originals: &mut originals, random, key },
+            committer: Committer { originals: &mut originals, random, key, wildcards: &[] },
         };
         let mut header = Header {
             verify: config.issuer.instructions(),
@@ -92,14 +101,15 @@ impl Draft {
             service: service.map(|service| hider.service(service)).transpose()?,
             supersedes: None,
         };
-        let listed = |list: Option<&ToolList>, line: &Line| {
-            Some(list.zip(line.tool).is_some_and(|(list, tool)| is_listed(tool, list, key)))
+        let lists =
+            [allowed, required].map(|list| list.map(|list| Listing { list, key, tags: OnceCell::new() }));
+        let standing = |line: &Line| {
+            let [allowed, needs_approval] = lists
+                .each_ref()
+                .map(|list| Some(list.as_ref().zip(line.tool).is_some_and(|(list, tool)| list.has(tool))));
+            Standing { allowed, needs_approval }
         };
-        let standings: Vec<_> = assembly
-            .lines
-            .iter()
-            .map(|line| Standing { allowed: listed(allowed, line), needs_approval: listed(required, line) })
-            .collect();
+        let standings: Vec<_> = assembly.lines.iter().map(standing).collect();
         let calls: Vec<Call> =
             (1..).zip(assembly.lines).map(|(seq, line)| hider.call(seq, line)).collect::<Result<_>>()?;
         let mut gaps = assembly.gaps;
@@ -209,13 +219,19 @@ impl Hider<'_> {
     }
 }
 
-fn is_listed(tool: &Name, list: &ToolList, key: &IntakeKey) -> bool {
-    match &tool.shown {
-        Shown::Clear(name) => list.contains(name),
-        Shown::Hidden(hidden) => list.entries().any(|entry| match entry.strip_suffix('*') {
-            Some(prefix) => hidden.prefixes.get(prefix.len()) == Some(&key.tag(prefix.as_bytes())),
-            None => tool.tag == key.tag(entry.as_bytes()),
-        }),
+impl Listing<'_> {
+    fn has(&self, tool: &Name) -> bool {
+        let hidden = match &tool.shown {
+            Shown::Clear(name) => return self.list.contains(name),
+            Shown::Hidden(hidden) => hidden,
+        };
+        let tag = |entry: &str| {
+            let prefix = entry.strip_suffix('*');
+            (self.key.tag(prefix.unwrap_or(entry).as_bytes()), prefix.is_some())
+        };
+        let tags = self.tags.get_or_init(|| self.list.entries().map(tag).collect());
+        tags.contains(&(tool.tag, false))
+            || hidden.prefixes.iter().any(|&prefix| tags.contains(&(prefix, true)))
     }
 }
 

@@ -7,7 +7,7 @@ use ed25519_dalek::SigningKey;
 use crate::config::Issuer;
 use crate::error::Result;
 use crate::evidence::{
-    Code, Confidence, Hash, Payload, Receipt, ReceiptId, Ruleset, Subject, Timestamp, Verdict,
+    Code, Confidence, Hash, Payload, ReceiptId, Ruleset, Signer, Subject, Timestamp, Verdict,
 };
 use crate::store::ledger::Entry;
 use crate::store::seals::{NewSeal, Seal};
@@ -19,7 +19,7 @@ use super::manifest::Manifest;
 /// Signs receipts at one moment.
 pub(super) struct Notary<'n> {
     issuer: &'n Issuer,
-    key: &'n SigningKey,
+    signer: Signer,
     issued_at: String,
     expires_at: String,
 }
@@ -36,11 +36,16 @@ struct Claim {
 }
 
 impl<'n> Notary<'n> {
-    pub(super) fn new(issuer: &'n Issuer, key: &'n SigningKey, now: Millis) -> Self {
+    pub(super) fn new(issuer: &'n Issuer, key: &SigningKey, now: Millis) -> Self {
         let after = |wait| {
             format!("{:.3}", Timestamp::from_millisecond(now + millis(wait)).unwrap_or(Timestamp::MAX))
         };
-        Self { issuer, key, issued_at: after(Duration::ZERO), expires_at: after(issuer.validity) }
+        Self {
+            issuer,
+            signer: Signer::new(key),
+            issued_at: after(Duration::ZERO),
+            expires_at: after(issuer.validity),
+        }
     }
 
     pub(super) fn seal(
@@ -97,7 +102,7 @@ impl<'n> Notary<'n> {
             verdict,
             version: 1,
         };
-        let (receipt, bytes) = Receipt::sign(payload, revision, self.key);
+        let (receipt, bytes) = self.signer.sign(payload, revision);
         (
             Entry { bytes, receipt_id: claim.id, run, revision },
             Seal { receipt: json(&receipt), params: claim.params, roots: Vec::new() },

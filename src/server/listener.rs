@@ -49,6 +49,10 @@ type Open = Arc<Mutex<BTreeMap<u64, CancellationToken>>>;
 impl Listener {
     /// Listens on every address of `endpoint`, since clients differ in what they take `localhost` to mean.
     pub(crate) async fn bind(endpoint: &str, tls: Option<&ServerTls>) -> anyhow::Result<Self> {
+        anyhow::ensure!(
+            endpoint.contains(':') && !endpoint.contains('/'),
+            "cannot listen on {endpoint}; write host:port, without a scheme or a path"
+        );
         let failure = || format!("cannot listen on {endpoint}; choose another host:port");
         let named = if endpoint.starts_with(':') { format!("0.0.0.0{endpoint}") } else { endpoint.into() };
         let mut wanted: Vec<_> = tokio::net::lookup_host(named).await.with_context(failure)?.collect();

@@ -128,11 +128,11 @@ impl Page {
             overdue as f64 / 1000.0,
         );
         self.gauge("set_aside_runs", "Runs that could not be sealed.", backlog.set_aside);
-        self.gauge("queue_bytes", "Copies that wait for the next hop.", tx.shelved(Shelf::Queue)?);
+        self.gauge("queue_bytes", "Copies that wait for the next hop.", tx.shelved(&[Shelf::Queue])?);
         self.gauge(
             "set_aside_bytes",
             "Copies that the next hop refused for good.",
-            tx.shelved(Shelf::SetAside)?,
+            tx.shelved(&[Shelf::SetAside])?,
         );
         if let Some(exporter) = store.config().exporters.any() {
             self.gauge("queue_capacity_bytes", "The size of the queue.", exporter.sending_queue.max_bytes);

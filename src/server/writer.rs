@@ -26,7 +26,7 @@ pub(super) struct Stored {
 pub(super) enum NotStored {
     #[error("the store cannot be written just now")]
     Store,
-    #[error("the evidence is recorded, but the queue for the next hop is full")]
+    #[error("the evidence is recorded, but the queue for the next hop is full; see `spanseal queue`")]
     QueueFull,
 }
 
@@ -80,6 +80,8 @@ fn commit(shared: &Shared, mut batches: Vec<Batch>, waiters: Vec<Waiter>, troubl
     trouble.note("storing spans", &result);
     match result {
         Ok(_) => shared.queued.notify_one(),
+        // Other runs could be heard all along.
+        Err(Error::Store(StoreError::Damaged(_))) => {}
         Err(_) => shared.interrupted.store(true, Ordering::Relaxed),
     }
     for (batch, waiter) in batches.iter().zip(waiters) {

@@ -51,14 +51,14 @@ struct NewPart<'p> {
 }
 
 impl Tx<'_> {
-    /// Stores each part with its run. That of a trace which is no run is kept with the links.
+    /// Stores each part with its run. One that does not last, of a trace without a row, is kept with the links.
     pub(crate) fn admit(&mut self, parts: &[&Part], arrival: Arrival) -> Result<Admitted> {
         let mut order: Vec<usize> = (0..parts.len()).collect();
         order.sort_by_key(|&index| parts[index].run);
         let groups: Vec<&[usize]> = order.chunk_by(|&a, &b| parts[a].run == parts[b].run).collect();
         let traces: Vec<_> = groups
             .iter()
-            .map(|group| (parts[group[0]].run, group.iter().any(|&index| parts[index].opens_run)))
+            .map(|group| (parts[group[0]].run, group.iter().any(|&index| parts[index].lasts)))
             .collect();
 
         let (mut links, mut runs) = (Vec::new(), Vec::new());
@@ -97,8 +97,8 @@ impl Tx<'_> {
         let mut known = HashMap::default();
         for ((run, group), stored) in runs.iter_mut().zip(&stored) {
             known.clear();
-            for record in stored.iter().flat_map(|part| Record::all(&part.records)) {
-                let record = record?;
+            // Damage is the sealer's to report. Refusing new spans for it would only lose them too.
+            for record in stored.iter().flat_map(|part| Record::all(&part.records)).flatten() {
                 known.entry(record.id).or_insert(record);
             }
             let before = new_parts.len();
@@ -243,7 +243,7 @@ fn add_part<'p: 'k, 'k>(
             }
             (Some(first), _) => {
                 notes.extend(record.conflicts_with(first.mark).then(|| Record::conflict(arrival.key)));
-                let pairs = record.forwarded()?.into_iter().zip(first.forwarded()?);
+                let pairs = record.forwarded()?.into_iter().zip(first.forwarded().unwrap_or_default());
                 admitted
                     .stored_hashes
                     .extend(pairs.filter_map(|(now, first)| Some((now?.sha256, first?.sha256))));

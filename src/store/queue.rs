@@ -53,10 +53,11 @@ impl Tx<'_> {
         self.count(shelf, copies.iter().map(|copy| copy.request.len() as i64).sum())
     }
 
-    /// The bytes on the shelf.
-    pub(crate) fn shelved(&mut self, shelf: Shelf) -> Result<u64> {
+    /// The bytes on these shelves.
+    pub(crate) fn shelved(&mut self, shelves: &[Shelf]) -> Result<u64> {
+        let names: Vec<_> = shelves.iter().map(|shelf| row![shelf.table()]).collect();
         let slots: Vec<i64> =
-            self.all("SELECT total FROM counters WHERE name = $1", &[row![shelf.table()]], |row| row.get(0))?;
+            self.all("SELECT total FROM counters WHERE name = $1", &names, |row| row.get(0))?;
         Ok(slots.into_iter().sum::<i64>().max(0).cast_unsigned())
     }
 

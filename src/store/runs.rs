@@ -14,6 +14,9 @@ const COLUMNS: &str = "no, trace, first_seen, last_seen, opened, due, has_root, 
 /// A run that has failed this often is set aside.
 pub(crate) const MAX_FAILURES: u32 = 3;
 
+/// A row that is neither sealed nor due only keeps facts, in case its trace becomes a run.
+const IS_RUN: &str = "(revision > 0 OR due IS NOT NULL)";
+
 const CHANGED_AT_ONCE: usize = 4096;
 
 #[derive(Clone, Debug, Default)]
@@ -106,7 +109,10 @@ impl Tx<'_> {
     /// The numbers of up to two runs whose ids are in the range.
     pub(crate) fn runs_between(&mut self, low: &[u8; 16], high: &[u8; 16]) -> Result<Vec<i64>> {
         self.all(
-            "SELECT no FROM runs_by_trace WHERE trace BETWEEN $1 AND $2 LIMIT 2",
+            &format!(
+                "SELECT no FROM runs_by_trace AS found WHERE trace BETWEEN $1 AND $2 \
+                 AND (SELECT {IS_RUN} FROM runs WHERE runs.no = found.no) LIMIT 2"
+            ),
             &[row![low, high]],
             |row| row.get(0),
         )
@@ -128,7 +134,7 @@ impl Tx<'_> {
         limit: usize,
     ) -> Result<Vec<RunRow>> {
         let sql = format!(
-            "SELECT {COLUMNS} FROM runs WHERE no < $1 AND last_seen >= $2 AND first_seen < $3 \
+            "SELECT {COLUMNS} FROM runs WHERE no < $1 AND {IS_RUN} AND last_seen >= $2 AND first_seen < $3 \
              AND (service = $4 OR $4 IS NULL) AND (conversation = $5 OR $5 IS NULL) ORDER BY no DESC LIMIT $6"
         );
         let (since, until) = (selection.since.unwrap_or(Millis::MIN), selection.until.unwrap_or(Millis::MAX));

@@ -181,6 +181,102 @@ fn a_call_that_runs_after_its_denial_is_unsafe() {
 }
 
 #[test]
+fn a_denial_does_not_hide_spans_which_show_that_the_tool_ran() {
+    let denied = || refund(2).event(2, "gen_ai.tool.call.decision", decision("deny", "c1"));
+    let claude = |id, name: &str| span(1, id, 2, &format!("claude_code.tool.{name}"));
+    for spans in [
+        vec![denied(), client(3, 2, "refund"), server(4, 3, "refund")],
+        vec![denied().with("spanseal.tool.outcome", "ok")],
+        vec![
+            span(1, 2, ROOT, "claude_code.tool").with("tool_name", "refund"),
+            claude(3, "blocked_on_user").with("decision", "reject").with("source", "user_reject"),
+            claude(4, "execution").with("success", true),
+        ],
+    ] {
+        let sealed = seal(&[spans, vec![root(1)]].concat());
+        assert_eq!(sealed.lines(&["tool", "outcome", "approved"]), "refund/ok/false");
+        assert_eq!(sealed.payload()["verdict"], "unsafe");
+    }
+}
+
+#[test]
+fn a_decision_with_only_a_repeated_id_is_about_the_next_call() {
+    let deny = json!({"gen_ai.tool.call.decision.outcome": "deny", "gen_ai.tool.call.id": "c1"});
+    let spans =
+        [root(1).event(4, "gen_ai.tool.call.decision", deny), tool(1, 2, "a").with(CALL_ID, "c1"), refund(5)];
+    assert_eq!(seal(&spans).lines(&["tool", "outcome", "approved"]), "a/ok/null refund/ok/false");
+}
+
+#[test]
+fn a_call_that_waits_or_was_let_through_without_a_trace_is_a_gap() {
+    let allow = json!({"gen_ai.tool.call.decision.outcome": "allow", "gen_ai.tool.name": "refund"});
+    let allowing = |seconds: &[u64]| {
+        seconds
+            .iter()
+            .fold(root(1), |root, &second| root.event(second, "gen_ai.tool.call.decision", allow.clone()))
+    };
+    let cut = r#"[{"parts": [{"type": "tool_call", "name": "refund", "arguments": {"amo"#;
+    for (spans, expected) in [
+        (vec![allowing(&[2]), refund(3)], false),
+        (vec![allowing(&[3]), refund(3)], false),
+        (vec![allowing(&[2])], true),
+        (vec![allowing(&[2, 9]), refund(3)], true),
+        (vec![root(1), refund(2).with("error.type", "ApprovalRequired")], true),
+        (vec![root(1), span(1, 2, ROOT, "chat").with("gen_ai.output.messages", cut)], true),
+    ] {
+        assert_eq!(seal(&spans).gaps().contains(&"capture.request_unmatched"), expected, "{spans:?}");
+    }
+}
+
+#[test]
+fn a_models_request_makes_no_run_but_outlasts_the_idle_timeout() {
+    let site = Site::new("seal: {grace: 50ms, remote_grace: 50ms, idle_timeout: 100ms}");
+    let server = site.serve("");
+    server.send(&[asking(2, &[("refund", Some("c1"))])]);
+    eventually("the trace is passed over", || site.json("runs").is_empty().then_some(()));
+    assert!(site.fail(&format!("show {}", run_id(1))).contains("no run"));
+    // Links are tidied every five seconds.
+    std::thread::sleep(std::time::Duration::from_secs(6));
+    server.send(&[root(1)]);
+    assert_eq!(site.sealed(1).gaps(), ["capture.request_unmatched"]);
+}
+
+#[test]
+fn a_server_keeps_no_part_of_an_address_that_can_be_secret() {
+    for (address, expected) in [
+        ("https://bob:secret@mcp.example.com:8443/secret?secret", json!("mcp.example.com:8443")),
+        ("mcp.example.com/s/secret/mcp", json!("mcp.example.com")),
+        ("team/crm", json!("team/crm")),
+    ] {
+        let sealed = seal(&[root(1), tool(1, 2, "a").with("spanseal.tool.server", address)]);
+        assert_eq!(sealed.calls[0]["server"], expected);
+    }
+    let sealed = seal(&[root(1), tool(1, 2, "a").with("server.address", "https://bob:se/cret@example.com/")]);
+    assert!(sealed.calls[0]["server"]["sha256"].is_string());
+}
+
+#[test]
+fn long_lists_and_hidden_names_are_matched_like_any_other() {
+    let many: Vec<_> = (0..500).map(|number| format!("tool{number}")).collect();
+    let site = Site::new(&format!(
+        "policies: [{{name: default, allowed_tools: ['@acme/*', 'read_*', {}]}}]",
+        many.join(", ")
+    ));
+    for (trace, (name, verdict)) in (1..).zip([
+        ("tool499", "safe"),
+        ("read_file", "safe"),
+        ("read_a@b", "safe"),
+        ("@acme/pay", "safe"),
+        ("@other/pay", "unsafe"),
+        ("tool500", "unsafe"),
+    ]) {
+        site.write("in.binpb", request(&[root(trace), tool(trace, 2, name)]));
+        site.run("seal in.binpb --out out");
+        assert_eq!(site.export(&run_id(trace)).payload()["verdict"], verdict, "{name}");
+    }
+}
+
+#[test]
 fn a_decision_in_a_log_record_counts_once_beside_its_event() {
     let site = Site::new("");
     site.write("logs.binpb", logs_request(&[log(1, 2, "gen_ai.tool.call.decision", decision("deny", "c1"))]));

@@ -62,6 +62,10 @@ fn is_same(a: &Option<Name>, b: &Option<Name>) -> bool {
     matches!((a, b), (Some(a), Some(b)) if a.tag == b.tag)
 }
 
+fn ran_as_stated(call: &Execution) -> bool {
+    call.is_stated && call.outcome == Outcome::Ok
+}
+
 /// `spans` go from the outermost inwards.
 fn merge<'f>(first: usize, spans: &mut [(&Node<'f>, &'f Execution)]) -> Option<Attempt<'f>> {
     let calls = || spans.iter().map(|&(_, call)| call);
@@ -69,10 +73,16 @@ fn merge<'f>(first: usize, spans: &mut [(&Node<'f>, &'f Execution)]) -> Option<A
     // A failure anywhere counts. Otherwise the innermost span knows best whether the tool ran.
     let deciding = calls()
         .find(|call| call.outcome == Outcome::Error)
+        .or_else(|| calls().find(|call| call.layer == Layer::Detail && ran_as_stated(call)))
         .or_else(|| calls().rfind(|call| call.layer != Layer::Detail || call.outcome != Outcome::Ok));
     let mut decisions = Vec::new();
-    for &(node, call) in spans.iter() {
+    let mut passed_on = false;
+    for (depth, &(node, call)) in spans.iter().enumerate() {
+        let before = decisions.len();
         decisions.extend(node.says()?.decisions.iter().filter(|decision| is_about(decision, call)));
+        // A clean MCP span inside the last one that decided shows that the call went on.
+        let went_on = depth > 0 && call.layer != Layer::Detail && call.outcome == Outcome::Ok;
+        passed_on = decisions.len() == before && (passed_on || went_on);
     }
     decisions.sort_by_key(|decision| decision.time);
     let mut line = Line {
@@ -98,6 +108,7 @@ fn merge<'f>(first: usize, spans: &mut [(&Node<'f>, &'f Execution)]) -> Option<A
         node: Some(first),
         has_tool_span: true,
         awaits_span: false,
+        shown_to_run: passed_on || calls().any(ran_as_stated),
     };
     spans.sort_by_key(|(node, _)| node.span.start);
     line.span_ids = spans.iter().map(|(node, _)| node.id).collect();

@@ -72,6 +72,8 @@ pub(crate) struct Line<'f> {
     pub(crate) has_tool_span: bool,
     /// It was let through, and the span of its execution has not been seen yet.
     awaits_span: bool,
+    /// Its spans show that the tool ran, whatever was decided about it.
+    shown_to_run: bool,
 }
 
 impl Facts {
@@ -82,6 +84,12 @@ impl Facts {
     /// How many records were added.
     pub(crate) fn records(&self) -> u32 {
         self.records
+    }
+
+    /// Whether the trace is a run. A model's requests and refused spans are kept in case it becomes one.
+    pub(crate) fn is_run(&self) -> bool {
+        let of_spans = self.spans.iter().filter_map(|(_, span)| span.says.as_deref());
+        of_spans.chain(self.logs.iter().map(|log| &*log.says)).any(Says::opens_run)
     }
 
     /// Adds the records in `bytes`, which the store has admitted once each.
@@ -103,7 +111,8 @@ impl Facts {
     pub(crate) fn assemble(&self) -> Assembly<'_> {
         let tree = Tree::new(&self.spans);
         let mut gaps = self.gaps.clone();
-        let mut lines = timeline::lines(&tree, attempts::attempts(&tree, &mut gaps), &self.logs);
+        let attempts = attempts::attempts(&tree, &mut gaps);
+        let mut lines = timeline::lines(&tree, attempts, &self.logs, &mut gaps);
         lines.sort_by(|a, b| a.order().cmp(&b.order()));
 
         let (root, root_node) = tree.root();

@@ -9,13 +9,15 @@ use crate::evidence::Outcome;
 use crate::vault::Tag;
 
 pub(super) fn any_unmatched(tree: &Tree, logs: &[Log], lines: &[Line]) -> bool {
+    // A call that still waits for approval is not accounted for.
+    if lines.iter().any(|line| line.outcome == Outcome::Pending) {
+        return true;
+    }
     let mut requests = distinct_requests(tree, logs);
     if requests.is_empty() {
         return false;
     }
-    // A call that still waits for approval is not accounted for.
-    let mut unused: Vec<_> =
-        lines.iter().map(|line| Some(line).filter(|line| line.outcome != Outcome::Pending)).collect();
+    let mut unused: Vec<_> = lines.iter().map(Some).collect();
     let mut by_id: Vec<(Tag, usize)> =
         unused.iter().enumerate().filter_map(|(index, line)| Some(((*line)?.call_id?.tag, index))).collect();
     by_id.sort_unstable();

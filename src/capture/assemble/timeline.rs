@@ -2,13 +2,15 @@
 //!
 //! Ids repeat, so an id joins only what is still open: after a call has run, the same id is a new call.
 
+use std::collections::BTreeSet;
+
 use foldhash::HashMap;
 
 use super::attempts::{Attempt, is_about};
 use super::tree::Tree;
 use super::{Line, Log};
 use crate::capture::facts::{Answer, Carrier, Decision, Name};
-use crate::evidence::{Outcome, Source, SpanId};
+use crate::evidence::{Code, Outcome, Source, SpanId};
 use crate::vault::Tag;
 
 enum Step<'f> {
@@ -31,23 +33,17 @@ struct Latest<'f> {
     decision: Option<&'f Decision>,
 }
 
-pub(super) fn lines<'f>(tree: &Tree<'f>, attempts: Vec<Attempt<'f>>, logs: &'f [Log]) -> Vec<Line<'f>> {
+pub(super) fn lines<'f>(
+    tree: &Tree<'f>,
+    attempts: Vec<Attempt<'f>>,
+    logs: &'f [Log],
+    gaps: &mut BTreeSet<Code>,
+) -> Vec<Line<'f>> {
     let decisions = loose_decisions(tree, logs);
     if decisions.is_empty()
         && attempts.iter().all(|attempt| attempt.line.outcome.ran() && attempt.decisions.is_empty())
     {
         return attempts.into_iter().map(|attempt| attempt.line).collect();
-    }
-
-    // A decision may give only the id. Its tool is then that of whatever else has the id.
-    let mut tools: HashMap<Tag, &Name> = HashMap::default();
-    let of_attempts = attempts.iter().map(|attempt| (attempt.line.call_id, attempt.line.tool));
-    let of_decisions =
-        decisions.iter().map(|placed| (placed.decision.call_id.as_ref(), placed.decision.tool.as_ref()));
-    for (call_id, tool) in of_attempts.chain(of_decisions) {
-        if let (Some(call_id), Some(tool)) = (call_id, tool) {
-            tools.entry(call_id.tag).or_insert(tool);
-        }
     }
 
     let mut steps: Vec<_> =
@@ -58,25 +54,45 @@ pub(super) fn lines<'f>(tree: &Tree<'f>, attempts: Vec<Attempt<'f>>, logs: &'f [
     });
     let mut lines: Vec<Line> = Vec::new();
     let mut latest: HashMap<(Option<Tag>, Option<Tag>), Latest> = HashMap::default();
+    let mut last_tools: HashMap<Tag, &Name> = HashMap::default();
+    let mut last_ends: HashMap<Option<Tag>, u64> = HashMap::default();
     let tag = |name: Option<&Name>| name.map(|name| name.tag);
-    for step in steps {
+    for (next_tool, step) in next_tools(&steps).into_iter().zip(steps) {
+        if let Some((call_id, tool)) = step.id_and_tool() {
+            last_tools.insert(call_id, tool);
+        }
         match step {
             Step::Decision(placed) => {
                 let decision = placed.decision;
                 let call_id = tag(decision.call_id.as_ref());
-                let tool = decision.tool.as_ref().or_else(|| tools.get(&call_id?).copied());
-                let open = latest
-                    .get(&(tag(tool), call_id))
-                    .filter(|open| belongs(decision, &lines[open.line], open.decision));
+                let open_under = |tool| {
+                    latest
+                        .get(&(tag(tool), call_id))
+                        .filter(|open| belongs(decision, &lines[open.line], open.decision))
+                };
+                // A decision may give only the id. It is about the open call with that id, or else the next.
+                let last_tool = call_id.and_then(|id| last_tools.get(&id).copied());
+                let open_tool = last_tool.filter(|&tool| open_under(Some(tool)).is_some());
+                let tool = decision.tool.as_ref().or(open_tool).or(next_tool).or(last_tool);
+                let open = open_under(tool);
                 let line = open.map_or(lines.len(), |open| open.line);
                 if line == lines.len() {
                     lines.push(placed.line(tool));
                 }
                 lines[line].decide(decision);
+                if call_id.is_none() && last_ends.get(&tag(tool)).is_some_and(|&end| decision.time <= end) {
+                    lines[line].awaits_span = false;
+                }
                 latest.insert((tag(tool), call_id), Latest { line, decision: Some(decision) });
             }
             Step::Attempt(Attempt { line: next, decisions }) => {
                 let key = (tag(next.tool), tag(next.call_id));
+                for tool in [key.0, None] {
+                    last_ends.insert(tool, next.end);
+                    if let Some(yes) = latest.get(&(tool, None)) {
+                        lines[yes.line].awaits_span = false;
+                    }
+                }
                 let open =
                     latest.get(&key).filter(|open| next.call_id.is_some() && lines[open.line].awaits(&next));
                 let (line, decision) = open.map_or((lines.len(), None), |open| (open.line, open.decision));
@@ -96,9 +112,27 @@ pub(super) fn lines<'f>(tree: &Tree<'f>, attempts: Vec<Attempt<'f>>, logs: &'f [
             }
         }
     }
-    // A yes without an id cannot be told from the call that followed it.
-    lines.retain(|line| line.has_tool_span || line.call_id.is_some() || line.outcome != Outcome::Unknown);
+    // A yes without an id cannot be told from the call that follows it, so it gets no line. If none does, that is a gap.
+    let is_bare_yes =
+        |line: &Line| !line.has_tool_span && line.call_id.is_none() && line.outcome == Outcome::Unknown;
+    gaps.extend(
+        lines.iter().any(|line| is_bare_yes(line) && line.awaits_span).then_some(Code::RequestUnmatched),
+    );
+    lines.retain(|line| !is_bare_yes(line));
     lines
+}
+
+/// For each step, the tool that the next step with the same call id names.
+fn next_tools<'f>(steps: &[Step<'f>]) -> Vec<Option<&'f Name>> {
+    let mut later = HashMap::default();
+    let mut tools = vec![None; steps.len()];
+    for (step, slot) in steps.iter().zip(&mut tools).rev() {
+        later.extend(step.id_and_tool());
+        if let Step::Decision(placed) = step {
+            *slot = placed.decision.call_id.as_ref().and_then(|id| later.get(&id.tag).copied());
+        }
+    }
+    tools
 }
 
 /// The decisions that are not on their own call's span, in an order that arrival does not change.
@@ -149,6 +183,17 @@ fn belongs(decision: &Decision, line: &Line, last: Option<&Decision>) -> bool {
     }
 }
 
+impl<'f> Step<'f> {
+    fn id_and_tool(&self) -> Option<(Tag, &'f Name)> {
+        match self {
+            Self::Decision(Placed { decision, .. }) => {
+                Some((decision.call_id.as_ref()?.tag, decision.tool.as_ref()?))
+            }
+            Self::Attempt(Attempt { line, .. }) => Some((line.call_id?.tag, line.tool?)),
+        }
+    }
+}
+
 impl<'f> Placed<'f> {
     fn line(self, tool: Option<&'f Name>) -> Line<'f> {
         Line {
@@ -168,6 +213,7 @@ impl<'f> Placed<'f> {
             node: self.node,
             has_tool_span: false,
             awaits_span: false,
+            shown_to_run: false,
         }
     }
 }
@@ -206,7 +252,8 @@ impl<'f> Line<'f> {
 
     /// A tool span that ends on a refusal or a question, and shows no result, did not get to run the tool.
     fn settle(&mut self, last: Option<&Decision>) {
-        let Some(last) = last.filter(|_| self.outcome == Outcome::Error || self.result.is_none()) else {
+        let ran = self.shown_to_run || self.outcome != Outcome::Error && self.result.is_some();
+        let Some(last) = last.filter(|_| !ran) else {
             return;
         };
         self.outcome = match last.answer {

@@ -76,6 +76,8 @@
     # A pause for approval leaves a clean span without a result. So may a tool that returns nothing.
     - when: { gen_ai.tool.call.arguments: "*", $result: null, $failed: false }
       outcome: unknown
+    - when: { openinference.span.kind: TOOL, input.value: "*", $result: null, $failed: false }
+      outcome: unknown
 
 - name: openinference@1
   tool_span:
@@ -86,7 +88,7 @@
   refines:
     - openinference.span.kind: LLM
   tool: [tool.name, $name]
-  call_id: [tool.id, tool_call.id, "metadata#lc_tool_call_id", "output.value#data/tool_call_id", "output.value#tool_call_id"]
+  call_id: [tool.id, tool_call.id, "metadata#lc_tool_call_id", "output.value#data/tool_call_id"]
   agent: [agent.name, "metadata#lc_agent_name"]
   conversation: [session.id]
   arguments: [input.value]
@@ -179,7 +181,7 @@
     - mcp.target: "*"
   # A guardrail's span names the method and the target, but no tool.
   not_a_call:
-    - { mcp.target: "*", gen_ai.tool.name: null }
+    - { mcp.target: "*", gen_ai.tool.name: null, $dropped: false }
   server: [mcp.target]
   outcomes:
     - { when: { mcp.error.code: "*" }, outcome: error }
@@ -209,6 +211,7 @@
     - { when: { decision: reject, source: user_* }, outcome: denied, approved: false }
     - { when: { decision: reject }, outcome: denied }
     - { when: { success: false }, outcome: error }
+    - { when: { $name: claude_code.tool.execution, success: true }, outcome: ok }
 
 - name: gemini-cli@1
   tool_span:
@@ -238,6 +241,7 @@
     - gen_ai.operation.name: execute_tool
     - { $name: [execute_tool, execute_tool *], gen_ai.operation.name: null }
     - { $name: running tool, gen_ai.tool.name: "*" }
+    - { gen_ai.tool.name: "*", gen_ai.tool.call.arguments: "*", gen_ai.operation.name: null, mcp.method.name: null }
   agent_span:
     - gen_ai.operation.name: [invoke_agent, invoke_workflow]
     - { $name: [invoke_agent, invoke_agent *], gen_ai.operation.name: null }
@@ -251,9 +255,12 @@
   result: [gen_ai.tool.call.result]
   placeholders: [<not specified>, <elided>]
   outcomes:
-    - when: { "exception > exception.type": ["*ApprovalRequired", "*CallDeferred", "*GraphInterrupt"] }
+    # A tool that caught the exception and went on to a result has run.
+    - when: { "exception > exception.type": &pauses ["*ApprovalRequired", "*CallDeferred", "*GraphInterrupt"], $result: null }
       outcome: pending
-    - when: { error.type: ["*ApprovalRequired", "*CallDeferred", "*GraphInterrupt"] }
+    - when: { "exception > exception.type": *pauses, $failed: true }
+      outcome: pending
+    - when: { error.type: *pauses }
       outcome: pending
     - { when: { "$result#isError": true }, outcome: error }
     - { when: { "$result#is_error": true }, outcome: error }

@@ -12,7 +12,7 @@ use crate::otlp::item::{Attribute, Item, KeyId};
 use crate::otlp::schema::key_value_list;
 use crate::otlp::value::Value;
 
-/// `key`, `event > key`, `$name`, `$scope`, `$failed` or `$result`, then perhaps `#path/in/json`.
+/// `key`, `event > key`, `$name`, `$scope`, `$failed`, `$dropped` or `$result`, then perhaps `#path/in/json`.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "String")]
 pub(crate) struct Selector {
@@ -31,6 +31,7 @@ enum Place {
     Name,
     Scope,
     Failed,
+    Dropped,
     Result,
 }
 
@@ -87,6 +88,7 @@ impl<'i, 'a> View<'i, 'a> {
             Place::Name => Value::Text(self.item.name),
             Place::Scope => Value::Text(self.scope),
             Place::Failed => Value::Bool(self.failed),
+            Place::Dropped => Value::Bool(self.item.dropped_attributes > 0),
             Place::Result => self.result,
         };
         match (value, &selector.hint) {
@@ -149,6 +151,7 @@ impl From<String> for Selector {
                 "$name" => (Place::Name, ""),
                 "$scope" => (Place::Scope, ""),
                 "$failed" => (Place::Failed, ""),
+                "$dropped" => (Place::Dropped, ""),
                 "$result" => (Place::Result, ""),
                 key => (Place::Attribute, key),
             },

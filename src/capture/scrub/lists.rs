@@ -11,6 +11,7 @@ pub(super) const NAMES: &str = "
     ai.toolCall.name ai.toolCall.id ai.telemetry.functionId ai.response.id traceloop.entity.name traceloop.workflow.name
     traceloop.association.properties.lc_tool_call_id spring.ai.tool.definition.name spring.ai.tool.call.id
     gcp.vertex.agent.event_id gcp.vertex.agent.invocation_id thread.name
+    server.address net.peer.name net.host.name peer.service
 ";
 
 /// Single words from a small set: operations, models, methods, routes, codes, types.
@@ -30,7 +31,7 @@ pub(super) const LABELS: &str = "
     error.type exception.type exception.escaped event.name otel.status_code otel.scope.name
     http.request.method http.method http.route http.response.status_code http.status_code http.scheme http.flavor
     http.request.body.size http.response.body.size http.request.resend_count url.scheme url.template
-    server.address server.port net.peer.name net.peer.port net.host.name net.host.port peer.service
+    server.port net.peer.port net.host.port
     network.transport network.type network.protocol.name network.protocol.version
     rpc.system rpc.system.name rpc.service rpc.method rpc.grpc.status_code rpc.response.status_code rpc.status_code
     db.system db.system.name db.namespace db.name db.operation db.operation.name db.operation.batch.size

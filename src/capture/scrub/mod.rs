@@ -226,6 +226,17 @@ impl<'r, 'a> Scrubber<'r, 'a> {
 
     fn span_name(&self, item: &Item<'a>) -> &'a [u8] {
         let mut name = text::span_name(item.name).as_bytes();
+        // A tool's name can have spaces, and leaves anyway as an attribute.
+        if let Some(rest) =
+            item.name.splitn(2, |&byte| byte == b' ').nth(1).filter(|_| name.len() < item.name.len())
+            && name.contains(&b' ')
+            && text::is_name(rest)
+            && item.attributes.iter().any(|attribute| {
+                attribute.value == Value::Text(rest) && self.keys.rule(attribute.id) == Some(Rule::Name)
+            })
+        {
+            name = item.name;
+        }
         // The conventions put some content at the end of the name too, such as a skill's resource.
         let content =
             item.attributes.iter().filter(|attribute| self.keys.rule(attribute.id) == Some(Rule::Content));
@@ -250,7 +261,7 @@ impl<'r, 'a> Scrubber<'r, 'a> {
         for attribute in attributes {
             let Attribute { key, id, value } = *attribute;
             let rule = self.keys.rule(id);
-            if rule.is_none() && (key.is_empty() || !text::is_label(key)) {
+            if rule.is_none() && (key.is_empty() || !text::is_label(key) || key.contains(&b'@')) {
                 dropped += 1;
             } else if let Some((_, commitment)) =
                 committed.iter().flatten().find(|(source, _)| std::ptr::eq(*source, attribute))

@@ -30,7 +30,14 @@ pub(super) fn span_name(name: &[u8]) -> &str {
     let name = name.utf8_chunks().next().map_or("", |chunk| chunk.valid());
     let mut end = 0;
     let mut start = 0;
-    for word in name.split(' ').take(MAX_WORDS) {
+    let words = match name.split(' ').next().unwrap_or_default() {
+        // What follows the tool is its arguments.
+        "execute_tool" | "tools/call" => 2,
+        // An operation and a table make a name. Anything longer is the query.
+        "SELECT" | "INSERT" | "UPDATE" | "DELETE" | "WITH" if name.split(' ').nth(2).is_some() => 1,
+        _ => MAX_WORDS,
+    };
+    for word in name.split(' ').take(words) {
         let kept = word_prefix(word);
         if start + kept > MAX_NAME {
             break;
@@ -108,7 +115,9 @@ mod tests {
             ("ask \"a secret\"", "ask"),
             ("mail secret@example.com", "mail"),
             ("search q=secret", "search"),
-            ("SELECT * FROM secret", "SELECT"),
+            ("SELECT pw FROM secret", "SELECT"),
+            ("SELECT shop.orders", "SELECT shop.orders"),
+            ("execute_tool shell cat /home/secret", "execute_tool shell"),
             ("one two three four five six secret", "one two three four five six"),
             ("{\"secret\":1}", ""),
         ] {

@@ -181,10 +181,11 @@ fn take(store: &Store, queue: Queue) -> Result<(Vec<Parcel>, u64)> {
         return Ok((Vec::new(), 0));
     }
     let mut dropped = 0;
-    for shelf in [Shelf::SetAside].into_iter().chain(queue.drop_oldest.then_some(Shelf::Queue)) {
+    for shelf in [Shelf::SetAside, Shelf::Queue].into_iter().filter(|_| queue.drop_oldest) {
         loop {
             let excess = store.with(Access::Read, |tx| {
-                tx.shelved(shelf).and_then(|size| tx.oldest(shelf, size.saturating_sub(queue.max_bytes)))
+                tx.shelved(&[Shelf::SetAside, Shelf::Queue])
+                    .and_then(|size| tx.oldest(shelf, size.saturating_sub(queue.max_bytes)))
             })?;
             if excess.is_empty() {
                 break;

@@ -93,17 +93,28 @@ impl Receiver {
         let metrics = &self.shared.metrics;
         match result {
             Ok((signal, stored)) => {
+                if let Some(refusal) = stored.refusal.filter(|_| metrics.refused[signal as usize].get() == 0)
+                {
+                    tracing::warn!(
+                        "some {} were refused because {refusal}; /metrics counts further ones",
+                        signal.name()
+                    );
+                }
                 metrics.accepted[signal as usize].add(stored.accepted);
                 metrics.refused[signal as usize].add(stored.refused);
                 if speaks_grpc { stored.for_grpc() } else { stored.for_http(signal, encoding) }
             }
             Err(failure) => {
                 let reason = failure.codes().2;
-                REASONS
-                    .iter()
-                    .zip(&metrics.refused_requests)
-                    .filter(|(name, _)| **name == reason)
-                    .for_each(|(_, count)| count.add(1));
+                for (_, count) in
+                    REASONS.iter().zip(&metrics.refused_requests).filter(|(name, _)| **name == reason)
+                {
+                    count.add(1);
+                    // Most exporters fail silently. The log grows only as the count doubles.
+                    if count.get().is_power_of_two() {
+                        tracing::warn!(count = count.get(), "a request was refused: {failure}");
+                    }
+                }
                 if head.version < Version::HTTP_2 && !head.headers.contains_key(EXPECT) {
                     body::discard(body).await;
                 }
@@ -157,7 +168,7 @@ impl Receiver {
         });
         let signal = signal.ok_or(Failure::NotFound(match self.protocol {
             Protocol::Grpc => "this port takes OTLP over gRPC; OTLP/HTTP has a port of its own, by default 4318",
-            Protocol::Http => "this port takes OTLP/HTTP at /v1/traces, /v1/logs and /v1/metrics; gRPC has its own, by default 4317",
+            Protocol::Http => "this port takes OTLP/HTTP at /v1/traces, /v1/logs and /v1/metrics, which an SDK adds to OTEL_EXPORTER_OTLP_ENDPOINT; gRPC has its own, by default 4317",
         }))?;
         if head.method == Method::POST { Ok(signal) } else { Err(Failure::Method) }
     }

@@ -67,14 +67,14 @@ impl Sqlite {
         db.busy_timeout(PATIENCE)?;
         db.set_prepared_statement_cache_capacity(64);
         db.execute_batch(
-            "PRAGMA page_size = 16384;
+            "PRAGMA page_size = 8192;
              PRAGMA journal_mode = WAL;
              PRAGMA synchronous = FULL;
              PRAGMA fullfsync = ON;
              PRAGMA secure_delete = FAST;
              PRAGMA temp_store = MEMORY;
              PRAGMA cache_size = -6144;
-             PRAGMA wal_autocheckpoint = 2048;
+             PRAGMA wal_autocheckpoint = 4096;
              PRAGMA journal_size_limit = 67108864;",
         )?;
         drop(creating);
