@@ -1,9 +1,8 @@
 //! The Trust Receipt: a payload, signed with Ed25519.
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use ed25519_dalek::SigningKey;
+use ed25519_dalek::{Signer as _, SigningKey};
 use jiff::Timestamp;
-use ring::signature::Ed25519KeyPair;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -109,8 +108,7 @@ pub(super) struct Signed {
 
 /// Signs receipts with one key.
 pub(crate) struct Signer {
-    /// Ed25519 is deterministic, so these are the signatures that ed25519-dalek would make, in less time.
-    pair: Ed25519KeyPair,
+    key: SigningKey,
     key_id: String,
     public_key: String,
 }
@@ -118,8 +116,7 @@ pub(crate) struct Signer {
 impl Signer {
     pub(crate) fn new(key: &SigningKey) -> Self {
         let public = PublicKey::from(key.verifying_key());
-        let pair = Ed25519KeyPair::from_seed_unchecked(key.as_bytes()).expect("any 32 bytes are a seed");
-        Self { pair, key_id: public.id(), public_key: public.to_base64() }
+        Self { key: key.clone(), key_id: public.id(), public_key: public.to_base64() }
     }
 
     /// Signs `payload`, and gives the ledger entry that goes with the receipt.
@@ -130,7 +127,7 @@ impl Signer {
             payload,
             algorithm: ALGORITHM.into(),
             key_id: self.key_id.clone(),
-            signature: BASE64_STANDARD.encode(self.pair.sign(&input)),
+            signature: BASE64_STANDARD.encode(self.key.sign(&input).to_bytes()),
             public_key: self.public_key.clone(),
             canon: CANON.into(),
         };

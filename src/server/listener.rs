@@ -151,7 +151,7 @@ async fn http<F: Future<Output = Response> + Send + 'static>(
     close: CancellationToken,
 ) {
     let mut builder = hyper_util::server::conn::auto::Builder::new(TokioExecutor::new());
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(128 << 10);
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(64 << 10);
     // A stream that waits for memory must not use up the window of the others on its connection.
     builder
         .http2()

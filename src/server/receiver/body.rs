@@ -65,9 +65,8 @@ pub(super) async fn read(
         let left = deadline.saturating_duration_since(Instant::now());
         reservation.grow(size).await?;
         deadline = Instant::now() + PAUSE.min(left + Duration::from_secs_f64(data.len() as f64 / MIN_RATE));
-        if size > bytes.capacity() {
-            // Only a sender that has shown a part of it is believed about a large size.
-            bytes.reserve(expected.min(size.saturating_mul(256)) - bytes.len());
+        if size > bytes.capacity() && reservation.may_expect(expected) {
+            bytes.reserve_exact(expected - bytes.len());
         }
         bytes.extend_from_slice(&data);
     }
@@ -101,7 +100,8 @@ pub(super) async fn decompress(
             Box::new(decoder)
         }
     };
-    let mut bytes = Vec::with_capacity(expected.min(limit) + 1);
+    let expected = expected.min(limit) + 1;
+    let mut bytes = Vec::with_capacity(if reservation.may_expect(expected) { expected } else { 0 });
     let mut step = 32 << 10;
     while bytes.len() <= limit {
         reservation.grow(compressed.len() + bytes.len() + step).await?;

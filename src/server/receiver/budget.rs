@@ -24,6 +24,8 @@ pub(in crate::server) struct Budget {
     requests: Arc<Semaphore>,
     pool: Arc<Semaphore>,
     overdraft: Arc<Semaphore>,
+    /// Room that is set aside for bytes to come. An allocator may hand out memory that is resident already.
+    ahead: Arc<Semaphore>,
     waiting: Semaphore,
 }
 
@@ -32,6 +34,7 @@ pub(in crate::server) struct Reservation {
     _request: OwnedSemaphorePermit,
     held: Option<OwnedSemaphorePermit>,
     overdraft: Option<OwnedSemaphorePermit>,
+    ahead: Option<OwnedSemaphorePermit>,
 }
 
 impl Budget {
@@ -42,13 +45,14 @@ impl Budget {
             requests: shared(2 * limits.connections + 1),
             pool: shared((limits.in_flight_mib << 20) / UNIT),
             overdraft: shared(1),
+            ahead: shared((limits.in_flight_mib << 20) / UNIT),
             waiting: Semaphore::new(MAX_WAITING),
         }
     }
 
     pub(super) fn admit(self: &Arc<Self>) -> Result<Reservation, Failure> {
         let request = self.requests.clone().try_acquire_owned().map_err(|_| Failure::Overloaded)?;
-        Ok(Reservation { budget: self.clone(), _request: request, held: None, overdraft: None })
+        Ok(Reservation { budget: self.clone(), _request: request, held: None, overdraft: None, ahead: None })
     }
 }
 
@@ -78,6 +82,16 @@ impl Reservation {
             Err(_) => self.overdraft = self.budget.overdraft.clone().try_acquire_owned().ok(),
         }
         self.missing(bytes) == 0 || self.overdraft.is_some()
+    }
+
+    /// Whether a buffer may be made for all the `bytes` that are announced, which saves copying as it grows.
+    pub(super) fn may_expect(&mut self, bytes: usize) -> bool {
+        if bytes <= FREE || self.overdraft.is_some() {
+            return true;
+        }
+        let units = bytes.div_ceil(UNIT).try_into().unwrap_or(u32::MAX);
+        self.ahead = self.budget.ahead.clone().try_acquire_many_owned(units).ok();
+        self.ahead.is_some()
     }
 
     fn missing(&self, bytes: usize) -> u32 {

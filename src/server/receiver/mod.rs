@@ -141,6 +141,10 @@ impl Receiver {
 
         let is_long = bytes.len() > LONG_WORK;
         let capture = || {
+            if bytes.len() > 4 * LONG_WORK {
+                // Its originals are about to double it, so the allocator first gives back what it has spare.
+                mimalloc::collect(true);
+            }
             let (protobuf, start) = match encoding {
                 Encoding::Json => (recorder::to_protobuf(signal, &{ bytes })?, 0),
                 Encoding::Protobuf => (bytes, start),
