@@ -54,7 +54,11 @@ impl Site {
     }
 
     fn check(&self, run: &str) {
-        let bundle = self.store.bundle(run).unwrap();
+        let bundle = match self.store.bundle(run) {
+            // The trace has no call, decision or agent.
+            Err(Error::Run(RunError::NotFound(_))) => return,
+            bundle => bundle.unwrap(),
+        };
         verify(bundle.to_json().as_bytes(), &Trust::default(), Timestamp::now()).unwrap();
         match self.store.disclose(run, bundle.params.call_count, &[]) {
             Err(Error::Run(RunError::NoSuchField { .. })) => {}

@@ -85,6 +85,22 @@ fn what_is_refused_for_good_is_set_aside_and_blocks_nothing() {
 }
 
 #[test]
+fn refused_copies_fill_the_queue_until_they_are_discarded() {
+    let downstream = Downstream::start();
+    downstream.answer(|_, _| 401);
+    let site = site(&downstream, "max_bytes: 10");
+    let server = site.serve("");
+    server.send(&[span(1, 2, 0, "GET")]);
+    eventually("it is set aside", || (server.metric("set_aside_bytes") > 0.0).then_some(()));
+    downstream.answer(|_, _| 200);
+    assert_eq!(server.post("/v1/traces", &[PROTOBUF], &request(&[span(2, 2, 0, "GET")])).status, 503);
+
+    assert_eq!(site.json("queue --discard")[0]["set_aside_bytes"], 0);
+    server.send(&[span(2, 2, 0, "GET")]);
+    assert_eq!(downstream.await_spans(1)[0].trace_id, trace_id(2));
+}
+
+#[test]
 fn a_full_queue_records_the_evidence_and_asks_for_a_retry() {
     let downstream = Downstream::start();
     downstream.answer(|_, _| 503);

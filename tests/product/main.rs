@@ -16,6 +16,7 @@ mod limits;
 mod manual;
 mod processor;
 mod receiving;
+mod released;
 mod scrubbing;
 mod sealing;
 mod shutdown;

@@ -154,6 +154,25 @@ fn odd_values_are_accepted_as_they_are() {
 }
 
 #[test]
+fn json_may_be_nested_up_to_the_limit() {
+    let site = Site::new("");
+    let server = site.serve(GRACE);
+    let value =
+        [r#"{"kvlistValue":{"values":[{"key":"k","value":"#.repeat(250), "{}".into(), "}]}}".repeat(250)]
+            .concat();
+    let span = format!(
+        r#"{{"traceId":"{}","spanId":"00000000000000ab","name":"execute_tool a","attributes":[{{"key":"{RESULT}","value":{value}}}]}}"#,
+        run_id(1)
+    );
+    let body = format!(r#"{{"resourceSpans":[{{"scopeSpans":[{{"spans":[{span}]}}]}}]}}"#);
+    assert_eq!(
+        server.post("/v1/traces", &[("content-type", "application/json")], body.as_bytes()).text(),
+        "{}"
+    );
+    assert_eq!(site.sealed(1).lines(&["tool"]), "a");
+}
+
+#[test]
 fn every_json_spelling_that_the_collector_accepts_is_read() {
     let site = Site::new("");
     let server = site.serve(GRACE);
