@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::terminal::{json_line, out, printable, warn};
 use super::{inputs, report};
 use crate::evidence::{
-    self, Altered, Error, Issuer, PublicKey, RunId, Timestamp, Trust, Verified, compare_revisions,
+    self, Error, Issuer, Params, PublicKey, Run, RunId, Timestamp, Trust, Verified, compare_revisions,
 };
 use crate::server::client;
 
@@ -80,18 +80,14 @@ pub(super) fn run(args: &Args) -> anyhow::Result<u8> {
 
     let mut statuses = Vec::new();
     let mut revisions: BTreeMap<RunId, BTreeMap<u32, &Path>> = BTreeMap::new();
-    let mut manifests = HashMap::new();
+    let (mut manifests, mut forks) = (HashMap::new(), Vec::new());
     for inputs::Input { path, .. } in &files {
-        let result = check.file(path).and_then(|verified| {
-            let Some(params) = verified.run.as_ref().map(|run| run.params) else { return Ok(verified) };
-            let signed = (verified.key, params.run_id, params.revision);
-            match *manifests.entry(signed).or_insert((params.manifest_sha256, path)) {
-                (hash, other) if hash != params.manifest_sha256 => {
-                    Err(Error::from(Altered::Forked(other.display().to_string())).into())
-                }
-                _ => Ok(verified),
-            }
-        });
+        let result = check.file(path);
+        if let Ok(Verified { key, run: Some(Run { params, .. }), .. }) = &result {
+            let place = (*key, params.run_id, params.revision);
+            let (hash, first) = *manifests.entry(place).or_insert((params.manifest_sha256, path));
+            forks.extend((hash != params.manifest_sha256).then_some((*params, [first, path])));
+        }
         let status = match &result {
             Ok(verified) if verified.issuer == Issuer::Confirmed => 0,
             Ok(_) => 3,
@@ -106,6 +102,10 @@ pub(super) fn run(args: &Args) -> anyhow::Result<u8> {
         let _ = out(show(&path.to_string_lossy(), status, &result, args.json));
     }
 
+    for (params, paths) in forks {
+        statuses.push(1);
+        let _ = out(show_fork(params, paths.map(|path| path.to_string_lossy().into_owned()), args.json));
+    }
     for paths in revisions.values().filter(|paths| paths.len() > 1) {
         let runs: Vec<_> = paths.values().filter_map(|path| check.file(path).ok()?.run).collect();
         for (earlier, later) in runs.iter().zip(runs.iter().skip(1)) {
@@ -155,6 +155,20 @@ pub(super) fn show(path: &str, status: u8, result: &anyhow::Result<Verified>, js
         Err(_) => "CANNOT BE READ",
     };
     format!("{path}: {heading}: {}\n\n", printable(&problem.unwrap_or_default()))
+}
+
+/// Each of the two files is sound, but together they show that the issuer rewrote a revision.
+fn show_fork(Params { run_id, revision, .. }: Params, paths: [String; 2], json: bool) -> String {
+    if json {
+        return json_line(
+            &serde_json::json!({"run_id": run_id, "revision": revision, "status": 1, "forked": paths}),
+        );
+    }
+    let paths = paths.join(" and ");
+    format!(
+        "ALARM: one key has signed two manifests as revision {revision} of run {run_id}: {}\n\n",
+        printable(&paths)
+    )
 }
 
 impl Check {

@@ -75,8 +75,6 @@ pub enum Altered {
     Ledger(&'static str),
     #[error("a timestamp is not base64")]
     Timestamp,
-    #[error("the same key has signed another manifest as this revision of this run, in {0}")]
-    Forked(String),
 }
 
 /// Which of the client's requirements is not met.

@@ -89,7 +89,7 @@ fn a_call_that_vanishes_between_revisions_is_an_alarm() {
     site.seal(&[root(1), tool(1, 2, "embarrassing")]);
     other.seal(&[root(1)]);
     site.write("forked.json", other.read("run.json"));
-    assert!(site.exits(1, "verify run.json forked.json --key issuer.pem").0.contains("another manifest"));
+    assert!(site.exits(1, "verify run.json forked.json --key issuer.pem").0.contains("two manifests"));
     other.seal(&[tool(1, 3, "harmless")]);
     site.write("rewritten.json", other.read("run.json"));
     assert!(site.exits(1, "verify run.json rewritten.json --key issuer.pem").0.contains("ALARM"));
