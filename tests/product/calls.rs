@@ -318,6 +318,8 @@ fn a_request_without_a_record_is_a_gap() {
         asking(4, &[("refund", Some("c1"))])
     ]));
     assert!(unmatched(&[refund(2), asking(3, &[("refund", Some("c2"))])]));
+    // Clocks that are cut to the millisecond can make the request seem to come before the other call.
+    assert!(unmatched(&[asking(2, &[("refund", Some("c2"))]), refund(3)]));
 }
 
 #[test]

@@ -33,16 +33,30 @@ pub(super) fn any_unmatched(tree: &Tree, logs: &[Log], lines: &[Line]) -> bool {
         false
     });
 
-    // The rest match by name and count, but a call that ended before the model was asked answers another request.
-    let mut ends: HashMap<Tag, Vec<u64>> = HashMap::default();
+    // The rest match by name and count. A line with another call id answers another request, and so does a
+    // call that ended before the model was asked.
+    let mut ends: HashMap<Tag, Ends> = HashMap::default();
     for (line, tool) in unused.into_iter().flatten().filter_map(|line| Some((line, line.tool?))) {
-        ends.entry(tool.tag).or_default().push(line.end);
+        let ends = ends.entry(tool.tag).or_default();
+        if line.call_id.is_some() { &mut ends.with_id } else { &mut ends.without_id }.push(line.end);
     }
-    ends.values_mut().for_each(|ends| ends.sort_unstable());
+    for ends in ends.values_mut() {
+        ends.with_id.sort_unstable();
+        ends.without_id.sort_unstable();
+    }
     requests.sort_unstable_by_key(|&(_, asked_at)| std::cmp::Reverse(asked_at));
     requests.into_iter().any(|(request, asked_at)| {
-        ends.get_mut(&request.tool).and_then(Vec::pop).is_none_or(|end| end < asked_at)
+        let Some(ends) = ends.get_mut(&request.tool) else { return true };
+        let take = |ends: &mut Vec<u64>| ends.pop_if(|end| *end >= asked_at).is_some();
+        !(request.call_id.is_none() && take(&mut ends.with_id) || take(&mut ends.without_id))
     })
+}
+
+/// When one tool's calls ended that have answered no request yet, in rising order.
+#[derive(Default)]
+struct Ends {
+    with_id: Vec<u64>,
+    without_id: Vec<u64>,
 }
 
 /// Each request once, with the start of its span. A model's span, the spans around it and its log records all repeat the same
