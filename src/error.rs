@@ -3,10 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::capture::facts::Damaged;
-use crate::config::ConfigError;
 use crate::evidence::RunId;
-pub use crate::vault::NoRandomness;
 
 /// What can go wrong while recording, sealing and handing over. No message quotes content.
 #[derive(Debug, thiserror::Error)]
@@ -38,6 +35,19 @@ pub enum Error {
     Thread(io::Error),
 }
 
+/// A setting is wrong.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("configuration, {place}: {problem}")]
+pub struct ConfigError {
+    place: String,
+    problem: String,
+}
+
+/// The operating system's generator failed.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("the operating system gave no random bytes: {0}")]
+pub struct NoRandomness(#[from] getrandom::Error);
+
 /// A private key cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -62,6 +72,10 @@ pub enum StoreError {
     Absent(String),
     #[error("the store has schema version {0}, which a newer spanseal wrote; upgrade this one")]
     TooNew(i64),
+    #[error(
+        "the store has schema version {0}, and a process that only receives cannot upgrade it; start one that seals first"
+    )]
+    TooOld(i64),
     #[error("the store's disk is full; free some space, and work goes on by itself")]
     Full,
     #[error(
@@ -109,8 +123,8 @@ impl Error {
     }
 }
 
-impl From<Damaged> for Error {
-    fn from(error: Damaged) -> Self {
-        Self::damaged(error)
+impl ConfigError {
+    pub(crate) fn at(place: impl ToString, problem: impl ToString) -> Self {
+        Self { place: place.to_string(), problem: problem.to_string() }
     }
 }

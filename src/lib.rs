@@ -50,9 +50,21 @@ pub mod config;
 #[cfg(feature = "engine")]
 pub mod error;
 #[cfg(feature = "engine")]
+mod failure_log;
+#[cfg(feature = "engine")]
 mod files;
 #[cfg(feature = "engine")]
+mod keyring;
+#[cfg(feature = "engine")]
+mod keys;
+#[cfg(feature = "engine")]
+mod operations;
+#[cfg(feature = "engine")]
 mod otlp;
+#[cfg(feature = "engine")]
+mod policy;
+#[cfg(feature = "engine")]
+mod random;
 #[cfg(feature = "engine")]
 mod recorder;
 #[cfg(feature = "engine")]
@@ -60,9 +72,9 @@ mod sealer;
 #[cfg(feature = "engine")]
 mod store;
 #[cfg(feature = "engine")]
-mod trouble;
-#[cfg(feature = "engine")]
 mod vault;
+#[cfg(feature = "engine")]
+mod yaml;
 
 #[cfg(feature = "processor")]
 pub mod sdk;
@@ -73,19 +85,28 @@ mod api;
 #[doc(hidden)]
 pub mod cli;
 #[cfg(feature = "server")]
+mod monitor;
+#[cfg(feature = "server")]
+mod net;
+#[cfg(feature = "server")]
 mod server;
 #[cfg(feature = "server")]
+mod tasks;
+#[cfg(feature = "server")]
 mod vouching;
+#[cfg(feature = "server")]
+mod witness;
 
 #[cfg(feature = "engine")]
 pub use self::{
     archive::{Envelope, Filter, RunState, RunSummary},
     config::Config,
     error::Error,
+    keys::generate_keys,
+    operations::Store,
     otlp::{Signal, item::Refusal},
     recorder::{Encoding, Recorded, Recorder},
     sealer::Sealer,
-    store::{Store, generate_keys},
 };
 
 /// Compiles the manual's examples.

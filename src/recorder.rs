@@ -8,14 +8,16 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use crate::capture::scrub::{HASH_PREFIX, MAX_COUNTED_KEYS, hash_text};
-use crate::capture::{Batch, CaptureError, Copy, Rules};
-use crate::config::Queue;
+use crate::capture::{Batch, CaptureError, Rules, ScrubbedCopy};
+use crate::config::{Config, Queue};
 use crate::error::{Error, Result};
 use crate::evidence::{Hash, RunId};
+use crate::keyring::Keyring;
 use crate::otlp::item::Refusal;
 use crate::otlp::{Signal, json};
-use crate::store::queue::Shelf;
-use crate::store::{Access, Arrival, Store, millis};
+use crate::store::intake::{self, Origin, RefusedRecord};
+use crate::store::queue::{self, CopyQueue};
+use crate::store::{Access, Database, millis, withheld};
 use crate::vault::IntakeKey;
 
 /// Reads OTLP requests, commits to their content and stores what they say. It needs no signing key.
@@ -23,7 +25,9 @@ use crate::vault::IntakeKey;
 pub struct Recorder(Arc<Inner>);
 
 struct Inner {
-    store: Store,
+    database: Database,
+    /// How parts are added to their runs.
+    origin: Origin,
     rules: Rules,
     key: IntakeKey,
     /// Counts that are not in the store yet.
@@ -63,13 +67,16 @@ pub(crate) struct Committed {
 }
 
 impl Recorder {
-    /// Fails if a dialect or the scrub list is wrong, or the intake key is not the store's.
-    pub fn new(store: &Store) -> Result<Self> {
-        let rules = Rules::new(store.config())?;
+    pub(crate) fn from_parts(config: &Config, database: Database, keyring: &Keyring) -> Result<Self> {
+        let rules = Rules::new(&config.dialects, &config.scrub, &config.policies)?;
         Ok(Self(Arc::new(Inner {
-            store: store.clone(),
+            database,
+            origin: Origin::Sender {
+                look_after: millis(config.seal.shortest()),
+                record_limit: config.limits.spans_per_run,
+            },
             rules,
-            key: store.intake_key()?,
+            key: keyring.intake_key()?,
             withheld: Mutex::default(),
         })))
     }
@@ -110,22 +117,15 @@ impl Recorder {
     ///
     /// Afterwards the copies have the hashes that the manifests will have, and the counts include refusals by the store.
     pub(crate) fn commit(&self, batches: &mut [Batch], queue: Option<Queue>) -> Result<Committed> {
-        let config = self.0.store.config();
-        let mut tx = self.0.store.begin(Access::Write)?;
+        let mut tx = self.0.database.begin(Access::Write)?;
         let (owners, parts): (Vec<usize>, Vec<_>) = batches
             .iter()
             .enumerate()
             .flat_map(|(owner, batch)| batch.parts.iter().map(move |part| (owner, part)))
             .unzip();
-        let admitted = tx.admit(
-            &parts,
-            Arrival {
-                key: &self.0.key,
-                sent: Some((millis(config.seal.shortest()), config.limits.spans_per_run)),
-            },
-        )?;
+        let admitted = intake::admit(&mut tx, &parts, &self.0.key, self.0.origin)?;
 
-        for (part, refusal) in admitted.refused {
+        for RefusedRecord { part, refusal } in admitted.refused {
             let batch = &mut batches[owners[part]];
             (batch.accepted, batch.refused) = (batch.accepted.saturating_sub(1), batch.refused + 1);
             batch.refusal.get_or_insert(refusal);
@@ -138,10 +138,14 @@ impl Recorder {
         }
         let mut queue_full = false;
         if let Some(queue) = queue {
-            queue_full =
-                !queue.drop_oldest && tx.shelved(&[Shelf::Queue, Shelf::SetAside])? >= queue.max_bytes;
+            queue_full = !queue.drop_oldest
+                && queue::size(&mut tx, &[CopyQueue::Outgoing, CopyQueue::SetAside])? >= queue.max_bytes;
             if !queue_full {
-                tx.shelve(Shelf::Queue, &batches.iter().flat_map(|batch| &batch.copies).collect::<Vec<_>>())?;
+                queue::push(
+                    &mut tx,
+                    CopyQueue::Outgoing,
+                    &batches.iter().flat_map(|batch| &batch.copies).collect::<Vec<_>>(),
+                )?;
             }
         }
         tx.commit()?;
@@ -155,14 +159,14 @@ impl Recorder {
         Ok(Committed { runs: admitted.runs.into_iter().map(|run| run.id).collect(), queue_full })
     }
 
-    /// Adds the counts of withheld values to those that [`Store::withheld`] lists.
+    /// Adds the counts of withheld values to those that [`Store::withheld`](crate::Store::withheld) lists.
     pub fn save_counts(&self) -> Result<()> {
         let counts = std::mem::take(&mut *self.0.withheld.lock());
         if counts.is_empty() {
             return Ok(());
         }
-        self.0.store.with(Access::Relaxed, |tx| {
-            tx.count_withheld(counts.iter().map(|(key, count)| (key.as_str(), *count)))
+        self.0.database.with(Access::Relaxed, |tx| {
+            withheld::add(tx, counts.iter().map(|(key, count)| (key.as_str(), *count)))
         })
     }
 }
@@ -172,7 +176,7 @@ pub(crate) fn to_protobuf(signal: Signal, text: &[u8]) -> Result<Vec<u8>> {
 }
 
 /// A resent span was hashed with fresh salts. Its copy gets the first hashes back, which are as long.
-fn restore_hashes(copy: &mut Copy, stored: &HashMap<Hash, Hash>) {
+fn restore_hashes(copy: &mut ScrubbedCopy, stored: &HashMap<Hash, Hash>) {
     let places: Vec<usize> = memchr::memmem::find_iter(&copy.request, HASH_PREFIX).collect();
     for place in places {
         let Some(text) = copy.request[place..].first_chunk_mut() else { continue };

@@ -14,7 +14,7 @@ use hyper::{HeaderMap, StatusCode};
 
 use super::{Api, Problem};
 use crate::config::{BearerTokens, Config};
-use crate::server::tokens::Tokens;
+use crate::net::tokens::Tokens;
 
 pub(super) struct Guard {
     tokens: Option<Tokens>,

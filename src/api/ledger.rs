@@ -11,11 +11,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Api, Parameters, Problem, json_text};
-use crate::Store;
 use crate::archive::logs::{ENTRY_PAGE, Log};
-use crate::evidence::{PublicKey, ReceiptId, merkle};
-use crate::store::Access;
-use crate::store::ledger::Position;
+use crate::evidence::{PublicKey, ReceiptId};
+use crate::operations::{Store, ledger};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -63,7 +61,7 @@ pub(super) async fn receipt(
 }
 
 pub(super) async fn logs(State(api): State<Arc<Api>>) -> Result<Json<Value>, Problem> {
-    Ok(Json(json!({"logs": api.store(Store::logs).await?})))
+    Ok(Json(json!({"logs": api.store(ledger::logs).await?})))
 }
 
 pub(super) async fn checkpoint(
@@ -82,7 +80,7 @@ pub(super) async fn entries(
         .checked_sub(page.start)
         .ok_or_else(|| Problem::bad(format_args!("the log has {size} entries")))?;
     let count = page.count.unwrap_or(ENTRY_PAGE).min(left.min(ENTRY_PAGE as u64) as usize);
-    let entries = api.store(move |store| store.log_entries(Position::new(number, page.start), count)).await?;
+    let entries = api.store(move |store| ledger::entries(store, number, page.start, count)).await?;
     let entries: Vec<_> = entries.iter().map(|entry| const_hex::encode(entry.0)).collect();
     Ok(Json(json!({"origin": origin, "start": page.start, "entries": entries})))
 }
@@ -98,9 +96,7 @@ pub(super) async fn consistency(
             "`from` can be `to` at most, and that the log's size, {size}"
         )));
     }
-    let ranges = merkle::consistency_ranges(from, to);
-    let proof =
-        api.store(move |store| store.with(Access::Read, |tx| tx.subtree_roots(number, ranges))).await?;
+    let proof = api.store(move |store| ledger::consistency_proof(store, number, from, to)).await?;
     let proof: Vec<_> = proof.iter().map(|hash| BASE64_STANDARD.encode(hash.0)).collect();
     Ok(Json(json!({"origin": origin, "from": from, "to": to, "proof": proof})))
 }
@@ -114,7 +110,7 @@ pub(super) fn receipt_id(text: &str) -> Result<ReceiptId, Problem> {
 
 /// The log with this origin, else the current one, and its number.
 async fn log(api: &Api, origin: Option<String>) -> Result<(u32, Log), Problem> {
-    let logs = (0..).zip(api.store(Store::logs).await?);
+    let logs = (0..).zip(api.store(ledger::logs).await?);
     logs.filter(|(_, log)| origin.as_ref().is_none_or(|origin| *origin == log.origin)).last().ok_or_else(
         || Problem::new(StatusCode::NOT_FOUND, "no log has that origin; /api/trust/ledger lists them"),
     )

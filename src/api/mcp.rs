@@ -16,7 +16,7 @@ use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, Stream
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::Value;
 
-use super::operations::Operation;
+use super::tools::Operation;
 use super::{Api, OPENAPI, Problem, read_body};
 
 /// Each tool is described once, in the OpenAPI document.

@@ -12,11 +12,12 @@ use serde_json::{Value, json};
 
 use super::guard::Operator;
 use super::{Api, Parameters, Problem, json_text, parse_body, read_body};
-use crate::cli::parse_time;
+use crate::archive::{Filter, RunSummary};
 use crate::error::Result;
 use crate::evidence::{Bundle, RunId};
-use crate::server::blocking;
-use crate::{Filter, RunSummary, Store, vouching};
+use crate::operations::handover::Handover;
+use crate::operations::time::parse_time;
+use crate::tasks::blocking;
 
 const DEFAULT_PAGE: usize = 100;
 const MAX_PAGE: usize = 500;
@@ -69,7 +70,7 @@ pub(super) async fn bundle(
     State(api): State<Arc<Api>>,
     Path(run): Path<String>,
 ) -> Result<Response, Problem> {
-    hand_over(&api, run, Store::bundle).await
+    hand_over(&api, run, Handover::bundle).await
 }
 
 pub(super) async fn disclose(
@@ -79,8 +80,8 @@ pub(super) async fn disclose(
     body: Body,
 ) -> Result<Response, Problem> {
     let Opening { seq, fields } = parse_body(&read_body(body).await?)?;
-    let open = move |store: &Store, run: &str| {
-        let bundle = store.disclose(run, seq, &fields.iter().map(String::as_str).collect::<Vec<_>>())?;
+    let open = move |handover: &mut Handover, run: &str| {
+        let bundle = handover.disclose(run, seq, &fields)?;
         tracing::info!(run = %bundle.params.run_id, seq, "disclosed through the API");
         Ok(bundle)
     };
@@ -91,17 +92,14 @@ pub(super) async fn disclose(
 async fn hand_over(
     api: &Api,
     run: String,
-    make: impl FnOnce(&Store, &str) -> Result<Bundle> + Send + 'static,
+    make: impl FnOnce(&mut Handover, &str) -> Result<Bundle> + Send + 'static,
 ) -> Result<Response, Problem> {
-    let name = run.clone();
-    let wait = move |store: &Store| {
-        let entry = store.position(&name)?;
-        vouching::wait(store, Some(entry))?;
-        vouching::absent(store, entry)
-    };
-    let absent = blocking(&api.shared.store, wait).await?;
-    let mut response =
-        json_text(api.store(move |store| Ok(make(store, &run)?.to_json())).await?).into_response();
-    response.headers_mut().insert("spanseal-unvouched", HeaderValue::from(absent.len()));
+    // The wait holds none of the store's permits, since it can take seconds.
+    let (mut handover, name) = (Handover::new(&api.store), run.clone());
+    let mut handover = blocking(move || handover.wait_for(&name).map(|()| handover)).await?;
+    let (text, unvouched) =
+        api.store(move |_| Ok((make(&mut handover, &run)?.to_json(), handover.finish()))).await?;
+    let mut response = json_text(text).into_response();
+    response.headers_mut().insert("spanseal-unvouched", HeaderValue::from(unvouched.by.len()));
     Ok(response)
 }

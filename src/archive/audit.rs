@@ -3,29 +3,36 @@
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 
 use super::logs::ENTRY_PAGE;
+use super::{bundle, envelope};
 use crate::error::{Error, Result, StoreError};
 use crate::evidence::merkle::{self, Frontier};
 use crate::evidence::{
     Hash, Instructions, KeyRole, NoteKey, ReceiptId, Timestamp, Trust, Verified, rfc3161, verify,
 };
-use crate::store::ledger::{Entry, Position};
-use crate::store::runs::Kept;
-use crate::store::{Access, Store, Tx};
+use crate::store::ledger::{self, Entry, Position};
+use crate::store::runs::{self, Kept};
+use crate::store::{Access, Database, Tx, identity, seals, vouches};
 
 /// Walks through a store, and tells `report` of each fault.
 pub(crate) struct Audit<'a, R> {
-    store: &'a Store,
+    database: &'a Database,
+    instructions: Instructions,
     trust: Trust,
     report: R,
 }
 
 impl<'a, R: FnMut(String)> Audit<'a, R> {
     /// Returns how many receipts were verified. `progress` is called for each entry.
-    pub(crate) fn run(store: &'a Store, report: R, progress: impl Fn()) -> Result<u64> {
-        let (head, logs) = store.with(Access::Read, |tx| Ok((tx.head()?, tx.logs()?)))?;
-        let mut audit = Self { store, trust: Trust::default(), report };
+    pub(crate) fn run(
+        database: &'a Database,
+        instructions: Instructions,
+        report: R,
+        progress: impl Fn(),
+    ) -> Result<u64> {
+        let (head, logs) = database.with(Access::Read, |tx| Ok((ledger::head(tx)?, ledger::logs(tx)?)))?;
+        let mut audit = Self { database, instructions, trust: Trust::default(), report };
         // Read after the logs, so that no key of theirs can be missing.
-        audit.trust.keys = store.public_keys()?;
+        audit.trust.keys = database.with(Access::Read, identity::public_keys)?;
         if logs
             .last()
             .is_none_or(|last| (&last.checkpoint.origin, last.checkpoint.size) != (&head.origin, head.size))
@@ -45,7 +52,7 @@ impl<'a, R: FnMut(String)> Audit<'a, R> {
         while tree.size() < size {
             let first = Position::new(log, tree.size());
             let count = (size - tree.size()).min(ENTRY_PAGE as u64) as usize;
-            let page = self.store.with(Access::Read, |tx| tx.entries(first, count))?;
+            let page = self.database.with(Access::Read, |tx| ledger::entries(tx, first, count))?;
             if !page.iter().map(|(position, _)| position.0).eq((first.0..).take(count)) {
                 (self.report)(format!("{origin}: an entry is missing at or after {}", tree.size()));
                 break;
@@ -54,10 +61,13 @@ impl<'a, R: FnMut(String)> Audit<'a, R> {
                 let completed = tree.push(merkle::leaf(entry.bytes.0));
                 let place = format!("{origin}, entry {}", position.index());
                 self.check(&place, |tx, trust| {
-                    ensure(tx.nodes(position)? == completed, "the tree does not have this entry's hash")?;
+                    ensure(
+                        ledger::nodes(tx, position)? == completed,
+                        "the tree does not have this entry's hash",
+                    )?;
                     check_checkpoint(tx, Position(position.0 + 1), origin, &tree, trust)
                 })?;
-                let instructions = self.store.config().issuer.instructions();
+                let instructions = self.instructions.clone();
                 let checked =
                     self.check(&place, |tx, trust| check_seal(tx, position, entry, instructions, trust))?;
                 receipts += u64::from(checked == Some(true));
@@ -71,13 +81,13 @@ impl<'a, R: FnMut(String)> Audit<'a, R> {
     fn runs(&mut self) -> Result<()> {
         let mut after = -1;
         loop {
-            let runs = self.store.with(Access::Read, |tx| tx.runs_after(after, ENTRY_PAGE))?;
+            let runs = self.database.with(Access::Read, |tx| runs::after(tx, after, ENTRY_PAGE))?;
             let Some(last) = runs.last() else { return Ok(()) };
             after = last.no;
             for run in runs.iter().filter(|run| run.revision > 0) {
                 self.check(&format!("run {}", run.id), |tx, _| {
-                    let position = tx.revision(run.no, run.revision)?;
-                    let entry = position.map(|position| tx.entry(position)).transpose()?;
+                    let position = seals::revision(tx, run.no, run.revision)?;
+                    let entry = position.map(|position| ledger::entry(tx, position)).transpose()?;
                     let subject = Hash::of(run.id.to_string());
                     let revision = entry.and_then(|entry| entry.bytes.revision_of(subject));
                     ensure(revision == Some(run.revision), "its latest revision is not in the ledger")
@@ -92,7 +102,7 @@ impl<'a, R: FnMut(String)> Audit<'a, R> {
         place: &str,
         work: impl FnOnce(&mut Tx, &Trust) -> Result<T>,
     ) -> Result<Option<T>> {
-        match self.store.with(Access::Read, |tx| work(tx, &self.trust)) {
+        match self.database.with(Access::Read, |tx| work(tx, &self.trust)) {
             Err(Error::Store(StoreError::Damaged(problem))) => {
                 (self.report)(format!("{place}: {problem}"));
                 Ok(None)
@@ -110,10 +120,10 @@ fn check_checkpoint(
     tree: &Frontier,
     trust: &Trust,
 ) -> Result<()> {
-    if !tx.has_checkpoint(position)? {
+    if !ledger::has_checkpoint(tx, position)? {
         return Ok(());
     }
-    let vouched = tx.vouched(position)?;
+    let vouched = vouches::vouched(tx, position)?;
     let (note, text) = (&vouched.note, vouched.note.checkpoint.to_string());
     let is_of_tree = note.checkpoint.origin == origin && note.checkpoint.head() == tree.head();
     ensure(is_of_tree, "the entries do not lead to the checkpoint")?;
@@ -146,22 +156,24 @@ fn check_seal(
         Ok(verified)
     };
     ensure(
-        tx.receipts_between(&entry.receipt_id.0, &entry.receipt_id.0)? == [position],
+        ledger::receipts_between(tx, &entry.receipt_id.0, &entry.receipt_id.0)? == [position],
         "its id is not indexed",
     )?;
     let Some(no) = entry.run else {
-        let envelope = tx.envelope(position, how)?.ok_or_else(|| Error::damaged("the receipt is missing"))?;
+        let envelope =
+            envelope::at(tx, position, how)?.ok_or_else(|| Error::damaged("the receipt is missing"))?;
         return check(envelope.to_json()).map(|_| true);
     };
-    let run = tx.runs(&[no])?.swap_remove(0);
-    let is_listed = entry.revision <= run.revision && tx.revision(no, entry.revision)? == Some(position);
+    let run = runs::by_number(tx, &[no])?.swap_remove(0);
+    let is_listed =
+        entry.revision <= run.revision && seals::revision(tx, no, entry.revision)? == Some(position);
     ensure(is_listed, "its run does not list this revision")?;
     if run.kept == Kept::Nothing {
         return Ok(false);
     }
-    let header = check(tx.whole_bundle(position)?.to_json())?.run.and_then(|run| run.header);
-    let before = tx.revision(no, entry.revision.saturating_sub(1))?;
-    let before = before.map(|before| tx.entry(before)).transpose()?.map(|before| before.receipt_id);
+    let header = check(bundle::whole(tx, position)?.to_json())?.run.and_then(|run| run.header);
+    let before = seals::revision(tx, no, entry.revision.saturating_sub(1))?;
+    let before = before.map(|before| ledger::entry(tx, before)).transpose()?.map(|before| before.receipt_id);
     let follows = header.is_some_and(|header| {
         (header.run_id, header.revision, header.supersedes) == (run.id, entry.revision, before)
     });

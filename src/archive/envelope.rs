@@ -6,10 +6,10 @@ use serde_json::value::RawValue;
 use super::bundle::parse;
 use crate::error::{Error, Result, RunError};
 use crate::evidence::{Instructions, PublicKey, Receipt, ReceiptId, TlogProof};
-use crate::store::ledger::Position;
-use crate::store::seals::Seal;
-use crate::store::vouches::Vouched;
-use crate::store::{Access, Store, Tx};
+use crate::store::ledger::{self, Position};
+use crate::store::seals::{self, Seal};
+use crate::store::vouches::{self, Vouched};
+use crate::store::{Access, Database, Tx};
 
 /// A receipt with what it signs and its place in the ledger.
 #[derive(Debug, Serialize)]
@@ -31,7 +31,7 @@ pub struct Envelope {
     pub verify: Instructions,
 }
 
-/// A seal, proven against the checkpoint that [`Tx::checkpoint_for`] chooses.
+/// A seal, proven against the checkpoint that [`vouches::checkpoint_for`] chooses.
 pub(crate) struct Proven {
     pub(super) seal: Seal,
     pub(super) receipt: Receipt,
@@ -40,15 +40,14 @@ pub(crate) struct Proven {
     pub(crate) vouchers: Vec<String>,
 }
 
-impl Store {
-    /// The receipt with this id, observed or recorded.
-    pub fn envelope(&self, id: ReceiptId) -> Result<Envelope> {
-        let envelope = self.with(Access::Read, |tx| match tx.receipts_between(&id.0, &id.0)?.pop() {
-            Some(position) => tx.envelope(position, self.config().issuer.instructions()),
+/// The receipt with this id, observed or recorded.
+pub(crate) fn of_receipt(database: &Database, id: ReceiptId, instructions: Instructions) -> Result<Envelope> {
+    let envelope =
+        database.with(Access::Read, |tx| match ledger::receipts_between(tx, &id.0, &id.0)?.pop() {
+            Some(position) => at(tx, position, instructions),
             None => Ok(None),
         })?;
-        envelope.ok_or_else(|| RunError::NotFound(id.to_string()).into())
-    }
+    envelope.ok_or_else(|| RunError::NotFound(id.to_string()).into())
 }
 
 impl Envelope {
@@ -58,33 +57,31 @@ impl Envelope {
     }
 }
 
-impl Tx<'_> {
-    /// `None` after retention has deleted the receipt.
-    pub(crate) fn proven(&mut self, position: Position) -> Result<Option<Proven>> {
-        let Some(seal) = self.seal(position)? else { return Ok(None) };
-        let receipt: Receipt = parse(&seal.receipt)?;
-        let key = PublicKey::from_base64(&receipt.public_key)
-            .ok_or_else(|| Error::damaged("a receipt's key cannot be read"))?;
-        let Vouched { note, timestamps, vouchers } = self.checkpoint_for(position, key)?;
-        Ok(Some(Proven { proof: self.prove(position, note)?, seal, receipt, timestamps, vouchers }))
-    }
+/// `None` after retention has deleted the receipt.
+pub(crate) fn proven(tx: &mut Tx, position: Position) -> Result<Option<Proven>> {
+    let Some(seal) = seals::seal(tx, position)? else { return Ok(None) };
+    let receipt: Receipt = parse(&seal.receipt)?;
+    let key = PublicKey::from_base64(&receipt.public_key)
+        .ok_or_else(|| Error::damaged("a receipt's key cannot be read"))?;
+    let Vouched { note, timestamps, vouchers } = vouches::checkpoint_for(tx, position, key)?;
+    Ok(Some(Proven { proof: ledger::prove(tx, position, note)?, seal, receipt, timestamps, vouchers }))
+}
 
-    pub(super) fn envelope(&mut self, position: Position, verify: Instructions) -> Result<Option<Envelope>> {
-        let Some(Proven { seal, receipt, proof, timestamps, .. }) = self.proven(position)? else {
-            return Ok(None);
-        };
-        let entry = self.entry(position)?;
-        let next = match entry.run {
-            Some(run) => self.revision(run, entry.revision + 1)?,
-            None => None,
-        };
-        Ok(Some(Envelope {
-            receipt,
-            params: parse(&seal.params)?,
-            ledger: proof.to_string(),
-            timestamps,
-            superseded_by: next.map(|next| self.entry(next)).transpose()?.map(|next| next.receipt_id),
-            verify,
-        }))
-    }
+pub(super) fn at(tx: &mut Tx, position: Position, verify: Instructions) -> Result<Option<Envelope>> {
+    let Some(Proven { seal, receipt, proof, timestamps, .. }) = proven(tx, position)? else {
+        return Ok(None);
+    };
+    let entry = ledger::entry(tx, position)?;
+    let next = match entry.run {
+        Some(run) => seals::revision(tx, run, entry.revision + 1)?,
+        None => None,
+    };
+    Ok(Some(Envelope {
+        receipt,
+        params: parse(&seal.params)?,
+        ledger: proof.to_string(),
+        timestamps,
+        superseded_by: next.map(|next| ledger::entry(tx, next)).transpose()?.map(|next| next.receipt_id),
+        verify,
+    }))
 }

@@ -4,9 +4,10 @@ use serde::Serialize;
 
 use crate::error::{Error, Result, RunError};
 use crate::evidence::{ReceiptId, RunId, Timestamp, Verdict};
-use crate::store::ledger::Position;
-use crate::store::runs::{Kept, MAX_FAILURES, RunRow, Selection};
-use crate::store::{Access, Store, Tx};
+use crate::keyring::Keyring;
+use crate::store::ledger::{self, Position};
+use crate::store::runs::{self, Kept, MAX_FAILURES, RunRow, Selection};
+use crate::store::{Access, Database, Tx, seals};
 
 const PAGE: usize = 1000;
 
@@ -73,96 +74,87 @@ pub(super) struct Named {
     position: Option<Position>,
 }
 
-impl Store {
-    /// The run with this trace id or receipt id, or an unambiguous prefix of one.
-    pub fn run(&self, name: &str) -> Result<RunSummary> {
-        self.with(Access::Read, |tx| tx.named(name)).map(|named| named.run.into())
-    }
+/// The run with this trace id or receipt id, or an unambiguous prefix of one.
+pub(crate) fn summary(database: &Database, name: &str) -> Result<RunSummary> {
+    database.with(Access::Read, |tx| named(tx, name)).map(|named| named.run.into())
+}
 
-    /// The matching runs, the newest first. They are read a page at a time.
-    pub fn runs<'s>(&'s self, filter: &'s Filter) -> Result<impl Iterator<Item = Result<RunSummary>> + 's> {
-        self.runs_after(filter, None)
-    }
+/// The place in the ledger of the revision that `name` stands for.
+pub(crate) fn locate(database: &Database, name: &str) -> Result<Position> {
+    database.with(Access::Read, |tx| named(tx, name).and_then(|named| position(tx, &named)))
+}
 
-    /// The place in the ledger of the revision that `name` stands for.
-    pub(crate) fn position(&self, name: &str) -> Result<Position> {
-        self.with(Access::Read, |tx| tx.named(name).and_then(|named| tx.position(&named)))
-    }
+/// The matching runs, the newest first, or those of them after the run `last`. They are read a page at a time.
+pub(crate) fn list<'s>(
+    database: &'s Database,
+    keyring: &Keyring,
+    filter: &'s Filter,
+    last: Option<RunId>,
+) -> Result<impl Iterator<Item = Result<RunSummary>> + use<'s>> {
+    let last = last.map(|run| database.with(Access::Read, |tx| named(tx, &run.to_string()))).transpose()?;
+    let conversation =
+        filter.conversation.as_ref().map(|id| keyring.intake_key().map(|key| key.tag(id.as_bytes())));
+    let selection = Selection {
+        service: filter.service.as_deref(),
+        conversation: conversation.transpose()?,
+        since: filter.since.map(Timestamp::as_millisecond),
+        until: filter.until.map(Timestamp::as_millisecond),
+    };
+    let mut before = Some(last.map_or(i64::MAX, |last| last.run.no));
+    let pages = std::iter::from_fn(move || {
+        let bound = before.take()?;
+        let page = database.with(Access::Read, |tx| runs::list(tx, &selection, bound, PAGE));
+        before = page.as_ref().ok().and_then(|page| page.get(PAGE - 1)).map(|last| last.no);
+        Some(page.map_or_else(
+            |error| vec![Err(error)],
+            |page| page.into_iter().map(|run| Ok(run.into())).collect(),
+        ))
+    });
+    Ok(pages.flatten())
+}
 
-    /// The rest of a listing, after the run `last`.
-    pub(crate) fn runs_after<'s>(
-        &'s self,
-        filter: &'s Filter,
-        last: Option<RunId>,
-    ) -> Result<impl Iterator<Item = Result<RunSummary>> + 's> {
-        let last = last.map(|run| self.with(Access::Read, |tx| tx.named(&run.to_string()))).transpose()?;
-        let conversation =
-            filter.conversation.as_ref().map(|id| self.intake_key().map(|key| key.tag(id.as_bytes())));
-        let selection = Selection {
-            service: filter.service.as_deref(),
-            conversation: conversation.transpose()?,
-            since: filter.since.map(Timestamp::as_millisecond),
-            until: filter.until.map(Timestamp::as_millisecond),
-        };
-        let mut before = Some(last.map_or(i64::MAX, |last| last.run.no));
-        let pages = std::iter::from_fn(move || {
-            let bound = before.take()?;
-            let page = self.with(Access::Read, |tx| tx.list_runs(&selection, bound, PAGE));
-            before = page.as_ref().ok().and_then(|page| page.get(PAGE - 1)).map(|last| last.no);
-            Some(page.map_or_else(
-                |error| vec![Err(error)],
-                |page| page.into_iter().map(|run| Ok(run.into())).collect(),
-            ))
-        });
-        Ok(pages.flatten())
+pub(super) fn named(tx: &mut Tx, name: &str) -> Result<Named> {
+    let not_found = || RunError::NotFound(name.chars().take(80).collect());
+    let lowercase = name.trim().to_ascii_lowercase();
+    let receipt = lowercase.strip_prefix(ReceiptId::PREFIX);
+    let digits = receipt.unwrap_or(&lowercase);
+    let bound = |fill: &str| {
+        const_hex::decode_to_array([digits, &fill.repeat(32usize.saturating_sub(digits.len()))].concat())
+    };
+    let (Ok(low), Ok(high), false) = (bound("0"), bound("f"), digits.is_empty()) else {
+        return Err(not_found().into());
+    };
+    let mut found = Vec::new();
+    if receipt.is_none() {
+        found.extend(runs::between(tx, &low, &high)?.into_iter().map(|no| (no, None)));
+    } else {
+        for position in ledger::receipts_between(tx, &low, &high)? {
+            found.extend(
+                ledger::entries(tx, position, 1)?
+                    .pop()
+                    .and_then(|(_, entry)| entry.run)
+                    .map(|no| (no, Some(position))),
+            );
+        }
+    }
+    match found[..] {
+        [] => Err(not_found().into()),
+        [(no, position)] => Ok(Named { run: runs::by_number(tx, &[no])?.swap_remove(0), position }),
+        _ => Err(RunError::Ambiguous(name.into()).into()),
     }
 }
 
-impl Tx<'_> {
-    pub(super) fn named(&mut self, name: &str) -> Result<Named> {
-        let not_found = || RunError::NotFound(name.chars().take(80).collect());
-        let lowercase = name.trim().to_ascii_lowercase();
-        let receipt = lowercase.strip_prefix(ReceiptId::PREFIX);
-        let digits = receipt.unwrap_or(&lowercase);
-        let bound = |fill: &str| {
-            const_hex::decode_to_array([digits, &fill.repeat(32usize.saturating_sub(digits.len()))].concat())
-        };
-        let (Ok(low), Ok(high), false) = (bound("0"), bound("f"), digits.is_empty()) else {
-            return Err(not_found().into());
-        };
-        let mut found = Vec::new();
-        if receipt.is_none() {
-            found.extend(self.runs_between(&low, &high)?.into_iter().map(|no| (no, None)));
-        } else {
-            for position in self.receipts_between(&low, &high)? {
-                found.extend(
-                    self.entries(position, 1)?
-                        .pop()
-                        .and_then(|(_, entry)| entry.run)
-                        .map(|no| (no, Some(position))),
-                );
-            }
+/// The named revision, else the latest.
+pub(super) fn position(tx: &mut Tx, Named { run, position }: &Named) -> Result<Position> {
+    match (position, run.revision, &run.problem) {
+        _ if run.kept == Kept::Nothing => Err(RunError::Expired(run.id).into()),
+        (Some(position), ..) => Ok(*position),
+        (None, 0, Some(problem)) if run.failures >= MAX_FAILURES => {
+            Err(RunError::Unsealable { run: run.id, problem: problem.clone() }.into())
         }
-        match found[..] {
-            [] => Err(not_found().into()),
-            [(no, position)] => Ok(Named { run: self.runs(&[no])?.swap_remove(0), position }),
-            _ => Err(RunError::Ambiguous(name.into()).into()),
-        }
-    }
-
-    /// The named revision, else the latest.
-    pub(super) fn position(&mut self, Named { run, position }: &Named) -> Result<Position> {
-        match (position, run.revision, &run.problem) {
-            _ if run.kept == Kept::Nothing => Err(RunError::Expired(run.id).into()),
-            (Some(position), ..) => Ok(*position),
-            (None, 0, Some(problem)) if run.failures >= MAX_FAILURES => {
-                Err(RunError::Unsealable { run: run.id, problem: problem.clone() }.into())
-            }
-            (None, 0, _) => Err(RunError::NotSealed(run.id).into()),
-            (None, ..) => self
-                .revision(run.no, run.revision)?
-                .ok_or_else(|| Error::damaged("a run's revision is missing")),
-        }
+        (None, 0, _) => Err(RunError::NotSealed(run.id).into()),
+        (None, ..) => seals::revision(tx, run.no, run.revision)?
+            .ok_or_else(|| Error::damaged("a run's revision is missing")),
     }
 }
 

@@ -1,20 +1,13 @@
-//! What an operator gets out of the store: listings, bundles and disclosures.
+//! What is in the store, as it is handed out: listings, bundles, disclosures and the ledger. Also its deletion.
+//!
+//! Each module has one subject. Its functions take the database, or a transaction on it.
 
 pub(crate) mod audit;
-mod bundle;
-mod envelope;
-mod erase;
-mod find;
+pub(crate) mod bundle;
+pub(crate) mod envelope;
+pub(crate) mod erase;
+pub(crate) mod find;
 pub(crate) mod logs;
 
 pub use self::envelope::Envelope;
 pub use self::find::{Filter, RunState, RunSummary};
-use crate::error::Result;
-use crate::store::{Access, Store};
-
-impl Store {
-    /// The attribute keys whose values were withheld from copies, with how often, the most frequent first.
-    pub fn withheld(&self) -> Result<Vec<(String, u64)>> {
-        self.with(Access::Read, |tx| tx.withheld())
-    }
-}

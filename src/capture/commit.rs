@@ -8,13 +8,13 @@ use sha2::{Digest, Sha256};
 
 use super::alphabet::Alphabet;
 use super::facts::{HiddenName, Name, Shown};
+use crate::error::NoRandomness;
 use crate::evidence::{Commitment, Form, Hash, Salt};
 use crate::json::jcs::{self, Numbers};
 use crate::otlp::value::Value;
-use crate::vault::{IntakeKey, NoRandomness, Random, Tag};
-
-/// The most characters that a name or id may have and stay in clear.
-pub(crate) const MAX_NAME: usize = 128;
+use crate::policy::MAX_NAME;
+use crate::random::Random;
+use crate::vault::{IntakeKey, Tag};
 
 static NAME: Alphabet = Alphabet::word_and(b" -.:/|()#");
 

@@ -3,33 +3,11 @@
 //! These types are the store's format. postcard writes no names, so the order of fields and variants
 //! must not change without a migration.
 
-use std::sync::LazyLock;
-
 use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
 use crate::evidence::{Commitment, Outcome, Source, SpanId, ToolList};
-use crate::vault::{IntakeKey, Tag};
-
-/// A fact with its identity, as the store keeps it.
-#[derive(Clone, Copy)]
-pub(crate) struct Record<'a> {
-    /// A span's id; for other facts, a tag of what they say.
-    pub(crate) id: RecordId,
-    /// A fingerprint that tells a resend from a conflict. Erasing sets it to [`ERASED`].
-    pub(crate) mark: u64,
-    body: &'a [u8],
-}
-
-pub(crate) type RecordId = i64;
-
-/// The mark that agrees with every other.
-pub(crate) const ERASED: u64 = 0;
-
-/// The stored facts cannot be read.
-#[derive(Clone, Copy, Debug, thiserror::Error)]
-#[error("the stored record of a span is damaged")]
-pub(crate) struct Damaged;
+use crate::vault::Tag;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Fact {
@@ -37,7 +15,7 @@ pub(crate) enum Fact {
     Log {
         span: Option<SpanId>,
         time: u64,
-        says: Box<Says>,
+        observation: Box<Observation>,
     },
     /// A span of this run was not accepted.
     Refused,
@@ -58,7 +36,7 @@ pub(crate) struct Span {
     /// Set where the span may be a root or a call.
     pub(crate) sender: Sender,
     /// Absent for an ordinary span, which is only a link to its parent.
-    pub(crate) says: Option<Box<Says>>,
+    pub(crate) observation: Option<Box<Observation>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,7 +54,7 @@ pub(crate) struct Sender {
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Says {
+pub(crate) struct Observation {
     /// The names of the dialects that were read, with a space after each.
     pub(crate) dialects: CompactString,
     pub(crate) is_agent: bool,
@@ -186,87 +164,6 @@ pub(crate) struct HiddenName {
     pub(crate) prefixes: Vec<Tag>,
 }
 
-impl<'a> Record<'a> {
-    /// Appends a record for `fact`.
-    pub(crate) fn put(out: &mut Vec<u8>, id: RecordId, mark: u64, fact: &Fact) {
-        Record { id, mark, body: &[] }.copy_to(out);
-        let start = out.len();
-        postcard::to_io(fact, &mut *out).expect("facts have known lengths, and a Vec takes any write");
-        let length = (out.len() - start) as u32;
-        out[start - 4..start].copy_from_slice(&length.to_le_bytes());
-    }
-
-    /// The one record that says that a span of the run was refused.
-    pub(crate) fn refused(key: &IntakeKey) -> Self {
-        static BODY: LazyLock<Vec<u8>> =
-            LazyLock::new(|| postcard::to_stdvec(&Fact::Refused).unwrap_or_default());
-        // A keyed id is one that no sender can take for a span first.
-        Self { id: key.tag(b"\0refused").0.cast_signed(), mark: ERASED, body: &BODY }
-    }
-
-    /// The one record that says that a span id came with two contents.
-    pub(crate) fn conflict(key: &IntakeKey) -> Self {
-        static BODY: LazyLock<Vec<u8>> =
-            LazyLock::new(|| postcard::to_stdvec(&Fact::Conflict).unwrap_or_default());
-        Self { id: key.tag(b"\0conflict").0.cast_signed(), mark: ERASED, body: &BODY }
-    }
-
-    /// The same records at the same size. With the keys, a mark could confirm a guess at erased content.
-    pub(crate) fn without_marks(bytes: &[u8]) -> Result<Vec<u8>, Damaged> {
-        let mut out = Vec::with_capacity(bytes.len());
-        for record in Record::all(bytes) {
-            Record { mark: ERASED, ..record? }.copy_to(&mut out);
-        }
-        Ok(out)
-    }
-
-    /// The records in `bytes`. It ends after an error.
-    pub(crate) fn all(mut bytes: &'a [u8]) -> impl Iterator<Item = Result<Self, Damaged>> {
-        std::iter::from_fn(move || {
-            let rest = std::mem::take(&mut bytes);
-            let read = || {
-                let (id, rest) = rest.split_first_chunk()?;
-                let (mark, rest) = rest.split_first_chunk()?;
-                let (length, rest) = rest.split_first_chunk()?;
-                let body;
-                (body, bytes) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-                Some(Self { id: RecordId::from_be_bytes(*id), mark: u64::from_le_bytes(*mark), body })
-            };
-            (!rest.is_empty()).then(read).map(|record| record.ok_or(Damaged))
-        })
-    }
-
-    pub(crate) fn size(self) -> usize {
-        size_of::<RecordId>() + size_of::<u64>() + size_of::<u32>() + self.body.len()
-    }
-
-    pub(crate) fn copy_to(self, out: &mut Vec<u8>) {
-        out.extend_from_slice(&self.id.to_be_bytes());
-        out.extend_from_slice(&self.mark.to_le_bytes());
-        out.extend_from_slice(&(self.body.len() as u32).to_le_bytes());
-        out.extend_from_slice(self.body);
-    }
-
-    pub(crate) fn fact(self) -> Result<Fact, Damaged> {
-        postcard::from_bytes(self.body).map_err(|_| Damaged)
-    }
-
-    /// Whether a record with the same id and this `mark` says something else.
-    pub(crate) fn conflicts_with(self, mark: u64) -> bool {
-        self.mark != mark && self.mark != ERASED && mark != ERASED
-    }
-
-    /// The hashes that stand in the span's forwarded copy.
-    pub(crate) fn forwarded(self) -> Result<[Option<Commitment>; 2], Damaged> {
-        Ok(match self.fact()? {
-            Fact::Span(Span { says: Some(says), .. }) => {
-                says.execution.map_or([None; 2], |call| [call.arguments, call.result])
-            }
-            _ => [None; 2],
-        })
-    }
-}
-
 impl Name {
     /// Orders names in clear by their text, and hidden ones before them.
     pub(crate) fn sort_key(&self) -> (&str, Tag) {
@@ -283,7 +180,7 @@ impl Fact {
     }
 }
 
-impl Says {
+impl Observation {
     /// What tells its requests and decisions from others. Nothing in it depends on content or on a salt.
     pub(crate) fn tags(&self) -> impl Iterator<Item = u64> {
         let tag = |name: &Option<Name>| name.as_ref().map_or(0, |name| name.tag.0);
@@ -300,8 +197,4 @@ impl Says {
     pub(crate) fn opens_run(&self) -> bool {
         self.is_agent || self.execution.is_some() || !self.decisions.is_empty()
     }
-}
-
-pub(crate) fn record_id(span: SpanId) -> RecordId {
-    RecordId::from_be_bytes(span.0)
 }

@@ -8,19 +8,21 @@ pub(crate) mod facts;
 mod keys;
 mod messages;
 mod read;
+pub(crate) mod record;
 mod request;
 pub(crate) mod scrub;
 
 pub use dialect::Dialect;
-pub(crate) use request::{Batch, CaptureError, Copy, MAX_COPY, Part};
+pub(crate) use request::{Batch, CaptureError, MAX_COPY, Part, ScrubbedCopy};
 
 use compact_str::CompactString;
 
 use self::dialect::Dialects;
 use self::keys::Keys;
 use self::read::CommonKeys;
-use self::scrub::Allowances;
-use crate::config::{Config, ConfigError, Policy};
+use self::scrub::{Allowances, ScrubConfig};
+use crate::error::ConfigError;
+use crate::policy::Policy;
 
 /// How spans are read and scrubbed, compiled once from the configuration.
 pub(crate) struct Rules {
@@ -33,13 +35,17 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
-    pub(crate) fn new(config: &Config) -> Result<Self, ConfigError> {
+    pub(crate) fn new(
+        own_dialects: &[Dialect],
+        scrub: &ScrubConfig,
+        policies: &[Policy],
+    ) -> Result<Self, ConfigError> {
         let mut keys = Keys::new();
         Ok(Self {
-            dialects: Dialects::new(&config.dialects, &mut keys)?,
+            dialects: Dialects::new(own_dialects, &mut keys)?,
             common: CommonKeys::new(&mut keys),
-            allowances: Allowances::new(&config.scrub, &mut keys)?,
-            wildcards: config.policies.iter().flat_map(Policy::wildcards).map(Into::into).collect(),
+            allowances: Allowances::new(scrub, &mut keys)?,
+            wildcards: policies.iter().flat_map(Policy::wildcards).map(Into::into).collect(),
             keys,
         })
     }

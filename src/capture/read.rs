@@ -6,15 +6,17 @@ use foldhash::HashMap;
 
 use super::commit::{Committer, as_name, json_text};
 use super::dialect::{DecisionRule, Dialect, Dialects, Selector, Set, View};
-use super::facts::{Answer, Carrier, Decision, Execution, Layer, Name, Request, Says, Sender, ServerClue};
+use super::facts::{
+    Answer, Carrier, Decision, Execution, Layer, Name, Observation, Request, Sender, ServerClue,
+};
 use super::keys::Keys;
 use super::messages;
+use crate::error::NoRandomness;
 use crate::evidence::{Commitment, Outcome, Source, ToolList};
 use crate::json::Reader;
 use crate::otlp::item::{Attribute, Item, KeyId};
 use crate::otlp::proto::{SpanKind, StatusCode};
 use crate::otlp::value::Value;
-use crate::vault::NoRandomness;
 
 /// The keys that are read whatever the dialect.
 pub(super) struct CommonKeys {
@@ -86,33 +88,34 @@ impl<'r, 'i, 'a> Reading<'r, 'i, 'a> {
     }
 
     /// `None` if the item turns out to say nothing. `events` is what its events count as.
-    pub(super) fn says(
+    pub(super) fn observation(
         &mut self,
         events: Carrier,
         committer: &mut Committer,
-    ) -> Result<Option<Box<Says>>, NoRandomness> {
-        let mut says = Says::default();
-        match self.classify(&mut says.is_agent).filter(|_| events == Carrier::SpanEvent) {
-            Some(layer) => says.execution = Some(self.execution(layer, committer)?),
-            None => self.requests(&mut says.requests, committer),
+    ) -> Result<Option<Box<Observation>>, NoRandomness> {
+        let mut observation = Observation::default();
+        match self.classify(&mut observation.is_agent).filter(|_| events == Carrier::SpanEvent) {
+            Some(layer) => observation.execution = Some(self.execution(layer, committer)?),
+            None => self.requests(&mut observation.requests, committer),
         }
-        self.decisions(events, &mut says.decisions, committer)?;
-        if says.is_agent {
-            self.approvals(&mut says.decisions, committer)?;
-            says.declared_tools = self.value(self.common.allowed_tools).and_then(declared_tools);
-            says.declared_calls = self.value(self.common.call_count).and_then(declared_calls);
+        self.decisions(events, &mut observation.decisions, committer)?;
+        if observation.is_agent {
+            self.approvals(&mut observation.decisions, committer)?;
+            observation.declared_tools = self.value(self.common.allowed_tools).and_then(declared_tools);
+            observation.declared_calls = self.value(self.common.call_count).and_then(declared_calls);
         }
-        if says.opens_run() {
-            says.agent = name(self.text(|dialect| &dialect.agent), false, committer)?;
-            says.conversation = self.text(|dialect| &dialect.conversation).map(|id| committer.key.tag(&id));
-        } else if says.requests.is_empty() {
+        if observation.opens_run() {
+            observation.agent = name(self.text(|dialect| &dialect.agent), false, committer)?;
+            observation.conversation =
+                self.text(|dialect| &dialect.conversation).map(|id| committer.key.tag(&id));
+        } else if observation.requests.is_empty() {
             return Ok(None);
         }
         for (_, dialect) in self.dialects.each(self.used) {
-            says.dialects.push_str(&dialect.name);
-            says.dialects.push(' ');
+            observation.dialects.push_str(&dialect.name);
+            observation.dialects.push(' ');
         }
-        Ok(Some(Box::new(says)))
+        Ok(Some(Box::new(observation)))
     }
 
     /// Finds the dialects that apply, and whether they make this a tool span or an agent's.

@@ -6,9 +6,11 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Rules;
 use super::commit::{Committer, Originals};
-use super::facts::{Carrier, ERASED, Fact, Parent, Record, Says, Sender, Span, record_id};
+use super::facts::{Carrier, Fact, Observation, Parent, Sender, Span};
 use super::read::{Committed, Reading};
+use super::record::{ERASED, Record, record_id};
 use super::scrub::{self, Scrubber};
+use crate::error::NoRandomness;
 use crate::evidence::RunId;
 use crate::otlp::Signal;
 use crate::otlp::envelope::{self, Group, Packer};
@@ -16,7 +18,8 @@ use crate::otlp::item::{Item, Refusal};
 use crate::otlp::schema::{instrumentation_scope, key_value_list, resource};
 use crate::otlp::value::Value;
 use crate::otlp::wire::{Fields, Malformed};
-use crate::vault::{IntakeKey, Locked, NoRandomness, Random};
+use crate::random::Random;
+use crate::vault::{Encrypted, IntakeKey};
 
 /// A copy stays under the 4 MiB that gRPC receivers take by default.
 pub(crate) const MAX_COPY: usize = (4 << 20) - (64 << 10);
@@ -35,7 +38,7 @@ const MAX_SCOPE: usize = 256;
 #[derive(Default)]
 pub(crate) struct Batch {
     pub(crate) parts: Vec<Part>,
-    pub(crate) copies: Vec<Copy>,
+    pub(crate) copies: Vec<ScrubbedCopy>,
     pub(crate) accepted: u64,
     pub(crate) refused: u64,
     /// Why the first refused item was refused.
@@ -50,15 +53,15 @@ pub(crate) struct Part {
     pub(crate) run: RunId,
     pub(crate) records: Vec<u8>,
     /// Whether it has more than parent links, which are kept only for a while if their trace is no run.
-    pub(crate) lasts: bool,
+    pub(crate) creates_run: bool,
     /// Whether it has a span without a parent, or with a remote one.
     pub(crate) has_root: bool,
-    pub(crate) originals: Option<Locked>,
+    pub(crate) originals: Option<Encrypted>,
 }
 
 /// A scrubbed request.
 #[derive(Clone, Debug)]
-pub(crate) struct Copy {
+pub(crate) struct ScrubbedCopy {
     pub(crate) signal: Signal,
     pub(crate) request: Vec<u8>,
 }
@@ -190,28 +193,33 @@ impl<'a> Pass<'_, 'a> {
     ) -> Result<(bool, Committed<'i, 'a>), NoRandomness> {
         let place = self.place(item.run().unwrap_or_default());
         let mut reading = Reading::of(self.rules, item, scope, sender);
-        let says = self.says(reading.as_mut(), Carrier::SpanEvent, place)?;
+        let observation = self.observation(reading.as_mut(), Carrier::SpanEvent, place)?;
         let parent = match item.parent() {
             None => Parent::None,
             Some(parent) if item.has_remote_parent() => Parent::Remote(parent),
             Some(parent) => Parent::Local(parent),
         };
         let (is_root, opens_run) =
-            (!matches!(parent, Parent::Local(_)), says.as_deref().is_some_and(Says::opens_run));
-        let mark = self.mark(item, says.is_some());
-        let lasts = says.is_some();
+            (!matches!(parent, Parent::Local(_)), observation.as_deref().is_some_and(Observation::opens_run));
+        let fingerprint = self.fingerprint(item, observation.is_some());
+        let creates_run = observation.is_some();
         let span = Span {
             parent,
             start: item.start,
             end: item.end.max(item.start),
             sampled: is_sampled(item.trace_state),
             sender: if is_root || opens_run { sender.clone() } else { Sender::default() },
-            says,
+            observation,
         };
         let part = &mut self.batch.parts[place];
         part.has_root |= is_root;
-        part.lasts |= lasts;
-        Record::put(&mut part.records, record_id(item.id().unwrap_or_default()), mark, &Fact::Span(span));
+        part.creates_run |= creates_run;
+        Record::put(
+            &mut part.records,
+            record_id(item.id().unwrap_or_default()),
+            fingerprint,
+            &Fact::Span(span),
+        );
         Ok((reading.is_some(), reading.map_or([None; 2], |reading| reading.committed)))
     }
 
@@ -221,12 +229,12 @@ impl<'a> Pass<'_, 'a> {
             return Ok(false);
         };
         let place = self.place(run);
-        let Some(says) = self.says(reading.as_mut(), Carrier::LogRecord, place)? else {
+        let Some(observation) = self.observation(reading.as_mut(), Carrier::LogRecord, place)? else {
             return Ok(false);
         };
         // A log record has no id, so its time, its span and what it says serve as one.
         let time = if item.start == 0 { item.end } else { item.start };
-        let identity: Vec<u8> = says
+        let identity: Vec<u8> = observation
             .tags()
             .chain([time])
             .flat_map(u64::to_le_bytes)
@@ -234,30 +242,30 @@ impl<'a> Pass<'_, 'a> {
             .collect();
         let id = self.key.tag(&identity).0.cast_signed();
         let part = &mut self.batch.parts[place];
-        part.lasts = true;
-        Record::put(&mut part.records, id, ERASED, &Fact::Log { span: item.id(), time, says });
+        part.creates_run = true;
+        Record::put(&mut part.records, id, ERASED, &Fact::Log { span: item.id(), time, observation });
         Ok(true)
     }
 
-    fn says(
+    fn observation(
         &mut self,
         reading: Option<&mut Reading>,
         events: Carrier,
         place: usize,
-    ) -> Result<Option<Box<Says>>, NoRandomness> {
+    ) -> Result<Option<Box<Observation>>, NoRandomness> {
         let mut committer = Committer {
             originals: &mut self.originals[place],
             random: &mut self.random,
             key: self.key,
             wildcards: &self.rules.wildcards,
         };
-        reading.map_or(Ok(None), |reading| reading.says(events, &mut committer))
+        reading.map_or(Ok(None), |reading| reading.observation(events, &mut committer))
     }
 
     /// A fingerprint that does not depend on the encoding or on the order of attributes.
     ///
     /// It is keyed, since it must not help anyone to guess the content.
-    fn mark(&self, item: &Item, with_content: bool) -> u64 {
+    fn fingerprint(&self, item: &Item, with_content: bool) -> u64 {
         let mut digest = xxh3_64_with_seed(item.parent_span_id, item.start ^ item.end.rotate_left(32));
         if with_content {
             let texts = [item.span_id, item.name, item.status_message];
@@ -288,7 +296,7 @@ impl<'a> Pass<'_, 'a> {
         if let Some(run) = run {
             let place = self.place(run);
             let part = &mut self.batch.parts[place];
-            part.lasts = true;
+            part.creates_run = true;
             Record::refused(self.key).copy_to(&mut part.records);
         }
     }
@@ -310,12 +318,12 @@ impl<'a> Pass<'_, 'a> {
     fn finish(mut self, signal: Signal) -> Result<Batch, NoRandomness> {
         for (part, Originals(clear)) in self.batch.parts.iter_mut().zip(self.originals) {
             if !clear.is_empty() {
-                part.originals = Some(self.key.lock(part.run, clear, &mut self.random)?);
+                part.originals = Some(self.key.encrypt(part.run, clear, &mut self.random)?);
             }
         }
         self.batch.parts.retain(|part| !part.records.is_empty());
         let copies = self.packer.into_iter().flat_map(Packer::finish);
-        self.batch.copies = copies.map(|request| Copy { signal, request }).collect();
+        self.batch.copies = copies.map(|request| ScrubbedCopy { signal, request }).collect();
         let withheld = self.scrubber.withheld.into_iter();
         self.batch.withheld =
             withheld.map(|(key, count)| (CompactString::from_utf8_lossy(key), count)).collect();

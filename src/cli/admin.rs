@@ -6,11 +6,12 @@ use std::path::Path;
 use serde_json::json;
 
 use super::terminal::{json_line, out, say, table, warn};
+use crate::config::Config;
 use crate::error::{Error, StoreError};
 use crate::evidence::PublicKey;
-use crate::store::Access;
-use crate::store::queue::Shelf;
-use crate::{Config, Store, generate_keys};
+use crate::keys::generate_keys;
+use crate::operations::Store;
+use crate::operations::queue::{self, QueueSizes};
 
 #[derive(clap::Subcommand)]
 pub(super) enum KeyCommand {
@@ -120,21 +121,12 @@ pub(super) fn withheld(store: &Store, args: &WithheldArgs) -> anyhow::Result<()>
 }
 
 pub(super) fn queue(store: &Store, args: &QueueArgs) -> anyhow::Result<()> {
-    let sizes =
-        || store.with(Access::Read, |tx| Ok((tx.shelved(&[Shelf::Queue])?, tx.shelved(&[Shelf::SetAside])?)));
-    // A running server may set them aside again while we are at it.
-    let mut left = if args.retry || args.discard { sizes()?.1 } else { 0 };
-    while left > 0 {
-        let moved = store.with(Access::Write, |tx| {
-            let copies = tx.oldest(Shelf::SetAside, left.min(8 << 20))?;
-            match args.retry {
-                true => tx.reshelve(Shelf::SetAside, Shelf::Queue, &copies),
-                false => tx.unshelve(Shelf::SetAside, &copies),
-            }
-        })?;
-        left = if moved == 0 { 0 } else { left.saturating_sub(moved) };
+    if args.retry {
+        queue::retry_set_aside(store)?;
+    } else if args.discard {
+        queue::discard_set_aside(store)?;
     }
-    let (queued, set_aside) = sizes()?;
+    let QueueSizes { queued, set_aside } = queue::sizes(store)?;
     Ok(match args.json {
         true => out(json_line(&json!({"queued_bytes": queued, "set_aside_bytes": set_aside}))),
         false => say(format_args!(

@@ -13,9 +13,11 @@ use opentelemetry_sdk::trace::{Sampler, SdkTracerProvider};
 
 use super::terminal::{out, say};
 use super::{Common, export, report, verify};
+use crate::config::Config;
 use crate::evidence::{self, Bundle, Timestamp, Trust};
+use crate::operations::Store;
 use crate::server::Server;
-use crate::{Config, Store};
+use crate::tasks::Supervisor;
 
 const SETTINGS: &str = "
 issuer: {name: demo}
@@ -35,7 +37,7 @@ pub(super) fn run(common: &Common) -> anyhow::Result<()> {
     let folder = config.data.clone();
     let store = Store::open_or_create(config)?;
     let bundle = super::runtime()?.block_on(async {
-        let server = Server::start(store.clone()).await?;
+        let server = Server::start(store.clone(), &Supervisor::default()).await?;
         let bundle = tokio::task::block_in_place(|| sealed_run(&store, server.addresses[0].1));
         server.stop().await;
         bundle
@@ -104,7 +106,7 @@ fn sealed_run(store: &Store, receiver: SocketAddr) -> anyhow::Result<Bundle> {
     provider.shutdown().context("the agent could not send its spans")?;
     for _ in 0..1500 {
         match store.bundle(&run) {
-            Err(crate::Error::Run(crate::error::RunError::NotSealed(_))) => {
+            Err(crate::error::Error::Run(crate::error::RunError::NotSealed(_))) => {
                 std::thread::sleep(Duration::from_millis(20))
             }
             result => return Ok(result?),

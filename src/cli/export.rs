@@ -8,9 +8,11 @@ use anyhow::{Context as _, ensure};
 
 use super::runs::{FilterArgs, warn_if_open};
 use super::terminal::{counted, out, printable, warn};
-use super::vouched::Vouching;
+use crate::archive::RunState;
 use crate::evidence::Bundle;
-use crate::{RunState, Sealer, Store};
+use crate::operations::Store;
+use crate::operations::handover::{Handover, Unvouched};
+use crate::sealer::Sealer;
 
 const PAGE: &str = include_str!("../../verifier/verify.html");
 const PAGE_SLOT: &str = r#"<script type="application/json" id="embedded">"#;
@@ -80,9 +82,10 @@ pub(super) fn run(store: &Store, args: Args) -> anyhow::Result<()> {
     if args.seal {
         Sealer::new(store)?.seal(&[store.run(run)?.run_id])?;
     }
-    let vouching = Vouching::of_run(store, run, form.has_proof())?;
-    let text = form.text(store.bundle(run)?)?;
-    vouching.report();
+    let mut handover = form.handover(store);
+    handover.wait_for(run)?;
+    let text = form.text(handover.bundle(run)?)?;
+    warn_if_unvouched(handover.finish());
     warn_if_open(&store.run(run)?);
     match &args.out {
         Some(path) => fs::write(path, text).with_context(|| path.display().to_string())?,
@@ -97,10 +100,10 @@ pub(super) fn run(store: &Store, args: Args) -> anyhow::Result<()> {
 }
 
 pub(super) fn disclose(store: &Store, args: &DiscloseArgs) -> anyhow::Result<()> {
-    let vouching = Vouching::of_run(store, &args.run, true)?;
-    let bundle =
-        store.disclose(&args.run, args.seq, &args.field.iter().map(String::as_str).collect::<Vec<_>>())?;
-    vouching.report();
+    let mut handover = Handover::new(store);
+    handover.wait_for(&args.run)?;
+    let bundle = handover.disclose(&args.run, args.seq, &args.field)?;
+    warn_if_unvouched(handover.finish());
     let mut options = File::options();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
@@ -116,6 +119,20 @@ pub(super) fn disclose(store: &Store, args: &DiscloseArgs) -> anyhow::Result<()>
     Ok(())
 }
 
+pub(super) fn warn_if_unvouched(Unvouched { bundles, by, cause }: Unvouched) {
+    let what = match bundles {
+        0 => return,
+        1 => "The evidence is".into(),
+        _ => format!("{bundles} runs are"),
+    };
+    let absent = Vec::from_iter(by).join(", ");
+    let cause = cause.map(|cause| format!(" ({cause})")).unwrap_or_default();
+    warn(format_args!(
+        "{what} not vouched for by {absent}{cause}. It verifies, but not for a client who requires them; \
+         a later export has whatever they add."
+    ));
+}
+
 /// The verifier's page with this bundle inside.
 pub(super) fn page(bundle: &Bundle) -> anyhow::Result<String> {
     // In a script element, only `<` can end the text early. JSON lets any character be spelled out.
@@ -127,17 +144,18 @@ pub(super) fn page(bundle: &Bundle) -> anyhow::Result<String> {
     Ok([before, PAGE_SLOT, &evidence, after].concat())
 }
 
-fn several(store: &Store, filter: &crate::Filter, form: Form, folder: &Path) -> anyhow::Result<()> {
+fn several(store: &Store, filter: &crate::archive::Filter, form: Form, folder: &Path) -> anyhow::Result<()> {
     fs::create_dir_all(folder).with_context(|| folder.display().to_string())?;
     let (mut written, mut unsealed, mut failed) = (0u64, 0u64, 0u64);
-    let mut vouching = Vouching::of_all(store, form.has_proof())?;
+    let mut handover = form.handover(store);
+    handover.wait_for_all()?;
     for run in store.runs(filter)? {
         let run = run?;
         unsealed += u64::from(matches!(run.state, RunState::Open | RunState::SetAside));
         if run.receipt_id.is_none() {
             continue;
         }
-        match vouching.bundle(store, run.run_id) {
+        match handover.bundle(&run.run_id.to_string()) {
             Ok(bundle) => {
                 let path = folder.join(format!("{}.{}", run.run_id, form.extension()));
                 fs::write(&path, form.text(bundle)?).with_context(|| path.display().to_string())?;
@@ -150,7 +168,7 @@ fn several(store: &Store, filter: &crate::Filter, form: Form, folder: &Path) -> 
         }
     }
     warn(format_args!("Wrote {} to {}.", counted(written, "run"), folder.display()));
-    vouching.report();
+    warn_if_unvouched(handover.finish());
     if unsealed > 0 {
         warn(format_args!("{unsealed} runs have spans that are not sealed yet; `spanseal runs` lists them."));
     }
@@ -159,8 +177,11 @@ fn several(store: &Store, filter: &crate::Filter, form: Form, folder: &Path) -> 
 }
 
 impl Form {
-    fn has_proof(self) -> bool {
-        matches!(self, Self::Bundle | Self::Page)
+    fn handover(self, store: &Store) -> Handover {
+        match self {
+            Self::Bundle | Self::Page => Handover::new(store),
+            Self::Manifest | Self::Receipt => Handover::without_proof(store),
+        }
     }
 
     fn text(self, bundle: Bundle) -> anyhow::Result<String> {

@@ -2,19 +2,18 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context as _, ensure};
+use anyhow::Context as _;
 use indicatif::ProgressBar;
 use serde_json::json;
 
-use super::monitor::{Findings, Monitor, Source, checkpoint_in};
 use super::terminal::{json_line, out, say, warn};
 use super::{Common, verify};
-use crate::Store;
-use crate::archive::audit::Audit;
 use crate::archive::logs::Log;
 use crate::config::ClientTls;
 use crate::evidence::RunId;
-use crate::store::Access;
+use crate::monitor::{Findings, Monitor, RemoteLedger, checkpoint_in};
+use crate::operations::Store;
+use crate::operations::ledger::{self, Recovery};
 
 const EXIT_STATUSES: &str = "\
 Exit status:
@@ -78,22 +77,15 @@ pub(super) fn run(common: &Common, command: Command) -> anyhow::Result<u8> {
 }
 
 fn recover(store: &Store, origin: Option<&str>, force: bool) -> anyhow::Result<()> {
-    store.consult_witnesses()?;
-    let old = store.with(Access::Read, |tx| tx.head())?;
-    ensure!(
-        force || old.halted.is_some() || store.config().ledger.witnesses.is_empty(),
-        "no witness has found this store to be behind, so it needs no new log; if it was restored all the same, add --force"
-    );
-    let new = store.recover(origin)?;
+    let Recovery { old_origin, old_size, new_origin } = ledger::recover(store, origin, force)?;
     warn(format_args!(
-        "The log {new} follows {}, which ends at {} entries. Give witnesses and clients its keys:",
-        old.origin, old.size
+        "The log {new_origin} follows {old_origin}, which ends at {old_size} entries. Give witnesses and clients its keys:"
     ));
     Ok(current(store)?.keys.iter().try_for_each(say)?)
 }
 
 fn current(store: &Store) -> anyhow::Result<Log> {
-    store.logs()?.pop().context("the store has no log")
+    ledger::logs(store)?.pop().context("the store has no log")
 }
 
 fn audit(common: &Common, args: &VerifyArgs) -> anyhow::Result<u8> {
@@ -102,24 +94,23 @@ fn audit(common: &Common, args: &VerifyArgs) -> anyhow::Result<u8> {
             .with_context(|| format!("{} is not a checkpoint, a proof or a bundle", path.display()))
     });
     let monitor = Monitor { keys: verify::keys(&args.key)?, earlier: earlier.transpose()?, run: args.run };
-    let source = match &args.url {
-        Some(url) => Source::api(url, &ClientTls { ca_file: args.ca_file.clone(), ..ClientTls::default() })?,
-        None => Source::Store(common.open()?),
+    let store = args.url.is_none().then(|| common.open()).transpose()?;
+    let tls = ClientTls { ca_file: args.ca_file.clone(), ..ClientTls::default() };
+    let audited = match &store {
+        Some(store) => monitor.audit(store),
+        None => monitor.audit(&RemoteLedger::new(args.url.as_deref().unwrap_or_default(), &tls)?),
     };
-    let mut findings = match monitor.audit(&source) {
+    let mut findings = match audited {
         Err(error) if is_damage(&error) => {
             Findings { problems: vec![error.to_string()], problem_count: 1, ..Findings::default() }
         }
         result => result?,
     };
     let mut receipts = None;
-    if let (Source::Store(store), false) = (&source, findings.logs.is_empty()) {
+    if let (Some(store), false) = (&store, findings.logs.is_empty()) {
         let bar = ProgressBar::new(findings.logs.iter().map(|log| log.size).sum());
-        receipts = Some(Audit::run(store, |problem| findings.add(problem), || bar.inc(1))?);
+        receipts = Some(ledger::audit_contents(store, &mut findings, || bar.inc(1))?);
         bar.finish_and_clear();
-        if let Some(reason) = store.with(Access::Read, |tx| tx.head())?.halted {
-            findings.add(crate::Error::Halted(reason).to_string());
-        }
     }
     let status = match findings.problem_count {
         0 if args.url.is_some() && args.key.is_empty() => 3,
@@ -140,7 +131,7 @@ fn audit(common: &Common, args: &VerifyArgs) -> anyhow::Result<u8> {
 }
 
 fn is_damage(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(crate::Error::Store(crate::error::StoreError::Damaged(_))))
+    matches!(error.downcast_ref(), Some(crate::error::Error::Store(crate::error::StoreError::Damaged(_))))
 }
 
 fn describe(monitor: &Monitor, findings: &Findings, receipts: Option<u64>, status: u8) -> Vec<String> {

@@ -5,14 +5,13 @@ mod demo;
 mod export;
 mod inputs;
 mod ledger;
-mod monitor;
+mod log;
 mod report;
 mod runs;
 mod seal;
 mod serve;
 mod terminal;
 mod verify;
-mod vouched;
 mod witness;
 
 use std::io::ErrorKind;
@@ -21,10 +20,9 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory as _, Parser, Subcommand};
 
-pub(crate) use self::runs::parse_time;
 use self::terminal::{out, warn};
-use crate::config::{LogEncoding, Secret};
-use crate::{Config, Store};
+use crate::config::{Config, Secret};
+use crate::operations::Store;
 
 /// Proves which tools an AI agent ran, without handing over arguments, results or secrets.
 #[derive(Parser)]
@@ -100,7 +98,7 @@ enum Command {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let Cli { common, command } = Cli::parse();
-    let _ = crate::server::tls::provider().install_default();
+    let _ = crate::net::tls::provider().install_default();
     // For `verify`, 1 is a statement about the evidence.
     let failure = if matches!(command, Command::Verify(_) | Command::Ledger(ledger::Command::Verify(_))) {
         2
@@ -116,6 +114,9 @@ pub fn main() -> ExitCode {
 }
 
 fn run(common: &Common, command: Command) -> anyhow::Result<u8> {
+    if !matches!(command, Command::Serve(_) | Command::Witness(_)) {
+        log::show_upgrades();
+    }
     match command {
         Command::Verify(args) => return verify::run(&args),
         Command::Ledger(command) => return ledger::run(common, command),
@@ -146,7 +147,9 @@ impl Common {
     fn config(&self) -> anyhow::Result<Config> {
         let mut config =
             Config::load(self.config.as_deref()).map_err(|error| match (error, &self.config) {
-                (crate::Error::Config(error), Some(file)) => anyhow::anyhow!("{}: {error}", file.display()),
+                (crate::error::Error::Config(error), Some(file)) => {
+                    anyhow::anyhow!("{}: {error}", file.display())
+                }
                 (error, _) => error.into(),
             })?;
         config.data = self.data.clone().unwrap_or(config.data);
@@ -162,20 +165,6 @@ impl Common {
 fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
     // Unoptimised code needs this much for values that are nested as deep as the limit allows.
     tokio::runtime::Builder::new_multi_thread().thread_stack_size(8 << 20).enable_all().build()
-}
-
-/// Sends this crate's log to standard error. That of libraries could quote what they carry.
-fn start_log(encoding: LogEncoding) {
-    use tracing_subscriber::layer::SubscriberExt as _;
-    use tracing_subscriber::util::SubscriberInitExt as _;
-
-    let ours = tracing_subscriber::filter::Targets::new().with_target("spanseal", tracing::Level::INFO);
-    let lines =
-        tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
-    match encoding {
-        LogEncoding::Console => lines.finish().with(ours).init(),
-        LogEncoding::Json => lines.json().flatten_event(true).finish().with(ours).init(),
-    }
 }
 
 /// The word by which the formats know a value.

@@ -2,14 +2,12 @@
 
 use std::borrow::Cow;
 
-use humantime_serde::re::humantime::parse_duration;
-use jiff::civil::DateTime;
-use jiff::tz::Offset;
-
 use super::terminal::{json_line, out, table, warn};
 use super::{report, word};
-use crate::evidence::{Timestamp, Trust, Verified, verify};
-use crate::{Filter, RunState, RunSummary, Store};
+use crate::archive::{Filter, RunState, RunSummary};
+use crate::evidence::Timestamp;
+use crate::operations::time::parse_time;
+use crate::operations::{Store, receipts};
 
 #[derive(clap::Args)]
 pub(super) struct FilterArgs {
@@ -81,14 +79,9 @@ pub(super) fn list(store: &Store, args: ListArgs) -> anyhow::Result<()> {
 }
 
 pub(super) fn show(store: &Store, args: &ShowArgs) -> anyhow::Result<()> {
-    let verified = check(store, &store.bundle(&args.run)?.to_json())?;
+    let verified = receipts::check_run(store, &args.run)?;
     warn_if_open(&store.run(&args.run)?);
     Ok(out(if args.json { json_line(&report::to_json(&verified)) } else { report::describe(&verified) })?)
-}
-
-/// Verifies one of the store's own bundles, whether or not it has expired since.
-fn check(store: &Store, bundle: &str) -> anyhow::Result<Verified> {
-    Ok(verify(bundle.as_bytes(), &Trust::keys(store.public_keys()?), Timestamp::MIN)?)
 }
 
 pub(super) fn warn_if_open(run: &RunSummary) {
@@ -117,17 +110,6 @@ fn row(run: &RunSummary) -> [Cow<'static, str>; 7] {
         state,
     ]
     .map(Cow::from)
-}
-
-/// A time without a zone is in UTC.
-pub(crate) fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
-    let in_utc = || Offset::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
-    let ago = || Timestamp::now().checked_sub(parse_duration(text).ok()?).ok();
-    text.parse()
-        .ok()
-        .or_else(in_utc)
-        .or_else(ago)
-        .ok_or("give a date as 2027-01-31, a time as 2027-01-31T08:00Z, or an age as 24h")
 }
 
 impl From<FilterArgs> for Filter {

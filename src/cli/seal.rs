@@ -8,15 +8,19 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::export::warn_if_unvouched;
 use super::inputs::{self, Input};
 use super::terminal::{counted, say, warn};
-use super::vouched::Vouching;
-use crate::capture::{Batch, Copy};
-use crate::error::RunError;
+use crate::capture::{Batch, ScrubbedCopy};
+use crate::config::Config;
+use crate::error::{Error, RunError};
 use crate::evidence::RunId;
+use crate::operations::Store;
+use crate::operations::handover::Handover;
 use crate::otlp::file::{self, Problem};
 use crate::otlp::{Signal, envelope};
-use crate::{Config, Error, Recorder, Sealer, Store};
+use crate::recorder::Recorder;
+use crate::sealer::Sealer;
 
 /// A larger request is cut into pieces of this size, which stay within the limits of one request.
 const PIECE: usize = 1 << 20;
@@ -84,15 +88,15 @@ pub(super) fn run(config: Config, args: &Args) -> anyhow::Result<()> {
     let runs: Vec<_> = std::mem::take(&mut import.runs).into_iter().collect();
     import.progress = bar("sealing", runs.len() as u64, "{pos}/{len} runs")?;
     let (mut sealed, mut calls) = (0, 0);
-    let mut vouching = Vouching::new(true);
+    let mut handover = Handover::new(&store);
     for runs in runs.chunks(1024) {
         match sealer.seal(runs) {
             Err(error @ Error::Run(_)) => import.complain(format_args!("{error}")),
             result => result?,
         }
-        vouching.wait(&store, None)?;
+        handover.wait_for_all()?;
         for run in runs {
-            match vouching.bundle(&store, *run) {
+            match handover.bundle(&run.to_string()) {
                 Ok(bundle) => {
                     let path = args.out.join(format!("{run}.json"));
                     fs::write(&path, bundle.to_json()).with_context(|| path.display().to_string())?;
@@ -106,7 +110,7 @@ pub(super) fn run(config: Config, args: &Args) -> anyhow::Result<()> {
         import.progress.inc(runs.len() as u64);
     }
     import.progress.finish_and_clear();
-    vouching.report();
+    warn_if_unvouched(handover.finish());
 
     say(format_args!(
         "Read {}, and wrote {} with {} to {}.",
@@ -185,7 +189,7 @@ impl Import<'_> {
     }
 
     /// Copies from an earlier call stay as they are.
-    fn write_copy(&mut self, copy: &Copy) -> anyhow::Result<()> {
+    fn write_copy(&mut self, copy: &ScrubbedCopy) -> anyhow::Result<()> {
         let Some(folder) = self.scrubbed else { return Ok(()) };
         loop {
             self.copies += 1;

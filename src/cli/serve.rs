@@ -6,9 +6,10 @@ use anyhow::bail;
 use humantime_serde::re::humantime::parse_duration;
 
 use super::terminal::say;
-use crate::Store;
 use crate::config::{Auth, Config, Exporters, Role};
+use crate::operations::Store;
 use crate::server::Server;
+use crate::tasks::Supervisor;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -34,30 +35,45 @@ pub(super) struct Args {
 
 pub(super) fn run(mut config: Config, args: Args) -> anyhow::Result<()> {
     args.apply(&mut config)?;
-    super::start_log(config.log.encoding);
+    super::log::start(config.log.encoding);
     if config.policies.is_empty() && config.role == Role::All {
         tracing::info!(
             "there is no policy, so a run can be `safe` only if it declares its tools; --config names a file with policies"
         );
     }
-    let drain = config.drain;
     let store = Store::open_or_create(config)?;
-    super::runtime()?.block_on(async {
-        let mut signals = Signals::new()?;
-        let server = Server::start(store).await?;
-        let addresses: Vec<_> =
-            server.addresses.iter().map(|(name, address)| format!("{name}={address}")).collect();
-        // No one need be reading.
-        let _ = say(format_args!("listening {}", addresses.join(" ")));
-        if signals.next().await == Signal::Terminate {
-            // An application in the same pod sends its last spans after the signal.
-            tracing::info!("stopping in {drain:?}; spans are received until then");
-            server.drain();
-            let _ = tokio::time::timeout(drain, signals.next()).await;
+    let runtime = super::runtime()?;
+    let served = runtime.block_on(async {
+        let supervisor = Supervisor::default();
+        tokio::select! {
+            served = serve(store, &supervisor) => served,
+            death = supervisor.death() => Err(death.into()),
         }
-        server.stop().await;
-        Ok(())
-    })
+    });
+    // After a task has died, others may be waiting for it, and must not keep the process alive.
+    if served.is_err() {
+        runtime.shutdown_background();
+    }
+    served
+}
+
+/// Serves until a signal says to stop.
+async fn serve(store: Store, supervisor: &Supervisor) -> anyhow::Result<()> {
+    let drain = store.config().drain;
+    let mut signals = Signals::new()?;
+    let server = Server::start(store, supervisor).await?;
+    let addresses: Vec<_> =
+        server.addresses.iter().map(|(name, address)| format!("{name}={address}")).collect();
+    // It is no failure if nothing reads standard output.
+    let _ = say(format_args!("listening {}", addresses.join(" ")));
+    if signals.next().await == Signal::Terminate {
+        // An application in the same pod sends its last spans after the signal.
+        tracing::info!("stopping in {drain:?}; spans are received until then");
+        server.drain();
+        let _ = tokio::time::timeout(drain, signals.next()).await;
+    }
+    server.stop().await;
+    Ok(())
 }
 
 impl Args {

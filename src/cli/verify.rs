@@ -1,6 +1,5 @@
 //! `spanseal verify`, which needs no store and writes nothing.
 
-use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::Read as _;
 use std::path::{Path, PathBuf};
@@ -12,9 +11,10 @@ use serde::Serialize;
 use super::terminal::{json_line, out, printable, warn};
 use super::{inputs, report};
 use crate::evidence::{
-    self, Error, Issuer, Params, PublicKey, Run, RunId, Timestamp, Trust, Verified, compare_revisions,
+    self, Changes, Error, Fork, History, Issuer, PublicKey, Run, Timestamp, Trust, Verified,
+    compare_revisions,
 };
-use crate::server::client;
+use crate::net::client::{self, Answer, BlockingClient};
 
 pub(super) const EXIT_STATUSES: &str = "\
 Exit status:
@@ -79,14 +79,11 @@ pub(super) fn run(args: &Args) -> anyhow::Result<u8> {
     ensure!(!files.is_empty(), "there is no .json file to verify in that folder");
 
     let mut statuses = Vec::new();
-    let mut revisions: BTreeMap<RunId, BTreeMap<u32, &Path>> = BTreeMap::new();
-    let (mut manifests, mut forks) = (HashMap::new(), Vec::new());
+    let mut history = History::default();
     for inputs::Input { path, .. } in &files {
         let result = check.file(path);
-        if let Ok(Verified { key, run: Some(Run { params, .. }), .. }) = &result {
-            let place = (*key, params.run_id, params.revision);
-            let (hash, first) = *manifests.entry(place).or_insert((params.manifest_sha256, path));
-            forks.extend((hash != params.manifest_sha256).then_some((*params, [first, path])));
+        if let Ok(verified) = &result {
+            history.add(path.as_path(), verified);
         }
         let status = match &result {
             Ok(verified) if verified.issuer == Issuer::Confirmed => 0,
@@ -94,36 +91,21 @@ pub(super) fn run(args: &Args) -> anyhow::Result<u8> {
             Err(error) => error.downcast_ref().map_or(2, Error::exit_status),
         };
         statuses.push(status);
-        if let Some(header) = result.as_ref().ok().and_then(|verified| verified.run.as_ref()?.header.as_ref())
-        {
-            revisions.entry(header.run_id).or_default().insert(header.revision, path);
-        }
         // A reader that has seen enough must not change the verdict on the remaining files.
         let _ = out(show(&path.to_string_lossy(), status, &result, args.json));
     }
 
-    for (params, paths) in forks {
+    for fork in history.forks() {
         statuses.push(1);
-        let _ = out(show_fork(params, paths.map(|path| path.to_string_lossy().into_owned()), args.json));
+        let _ = out(show_fork(fork, args.json));
     }
-    for paths in revisions.values().filter(|paths| paths.len() > 1) {
-        let runs: Vec<_> = paths.values().filter_map(|path| check.file(path).ok()?.run).collect();
-        for (earlier, later) in runs.iter().zip(runs.iter().skip(1)) {
-            let changes = compare_revisions(earlier, later);
+    // The files are read again, so that no more than two revisions are in memory at once.
+    for (earlier, later) in history.successions() {
+        if let [Some(earlier), Some(later)] = [earlier, later].map(|path| check.file(path).ok()?.run) {
+            let changes = compare_revisions(&earlier, &later);
             let status = u8::from(!changes.vanished.is_empty());
             statuses.push(status);
-            let numbers = |calls: &[&evidence::Call]| calls.iter().map(|call| call.seq).collect::<Vec<_>>();
-            let _ = out(match args.json {
-                false => report::describe_changes(earlier, later, &changes) + "\n",
-                true => json_line(&serde_json::json!({
-                    "run_id": later.params.run_id,
-                    "revisions": [earlier.params.revision, later.params.revision],
-                    "status": status,
-                    "vanished": numbers(&changes.vanished),
-                    "added": numbers(&changes.added),
-                    "changed": changes.changed.iter().map(|(_, call)| call.seq).collect::<Vec<_>>(),
-                })),
-            });
+            let _ = out(show_changes(&earlier, &later, &changes, status, args.json));
         }
     }
     if !args.json && statuses.iter().any(|status| matches!(status, 0 | 3)) {
@@ -157,8 +139,23 @@ pub(super) fn show(path: &str, status: u8, result: &anyhow::Result<Verified>, js
     format!("{path}: {heading}: {}\n\n", printable(&problem.unwrap_or_default()))
 }
 
-/// Each of the two files is sound, but together they show that the issuer rewrote a revision.
-fn show_fork(Params { run_id, revision, .. }: Params, paths: [String; 2], json: bool) -> String {
+fn show_changes(earlier: &Run, later: &Run, changes: &Changes, status: u8, json: bool) -> String {
+    if !json {
+        return report::describe_changes(earlier, later, changes) + "\n";
+    }
+    let numbers = |calls: &[&evidence::Call]| calls.iter().map(|call| call.seq).collect::<Vec<_>>();
+    json_line(&serde_json::json!({
+        "run_id": later.params.run_id,
+        "revisions": [earlier.params.revision, later.params.revision],
+        "status": status,
+        "vanished": numbers(&changes.vanished),
+        "added": numbers(&changes.added),
+        "changed": changes.changed.iter().map(|(_, call)| call.seq).collect::<Vec<_>>(),
+    }))
+}
+
+fn show_fork(Fork { run_id, revision, files, .. }: &Fork<&Path>, json: bool) -> String {
+    let paths = files.map(Path::to_string_lossy);
     if json {
         return json_line(
             &serde_json::json!({"run_id": run_id, "revision": revision, "status": 1, "forked": paths}),
@@ -211,18 +208,14 @@ fn receipt(place: &str) -> anyhow::Result<Vec<u8>> {
     if !place.starts_with("http://") && !place.starts_with("https://") {
         return read(place.as_ref()).with_context(|| place.to_owned());
     }
-    let fetch = async {
+    let fetch = || {
         let url = place.parse()?;
-        let response =
-            client::http_client(&url, &Default::default(), Duration::from_secs(30))?.get(url).send().await?;
-        ensure!(
-            response.status().is_success(),
-            "the server answered {}; check the receipt's id",
-            response.status()
-        );
-        client::body(response, 16 << 20).await
+        let client = BlockingClient::new(&url, &Default::default(), Duration::from_secs(30))?;
+        let Answer { status, body } = client.get(url, 16 << 20)?;
+        ensure!(status.is_success(), "the server answered {status}; check the receipt's id");
+        Ok(body)
     };
-    let envelope = super::runtime()?.block_on(fetch).context("the receipt cannot be fetched")?;
+    let envelope = fetch().context("the receipt cannot be fetched")?;
     let said: serde_json::Value = serde_json::from_slice(&envelope).unwrap_or_default();
     if let Some(next) = said["superseded_by"].as_str() {
         warn(format_args!(

@@ -9,9 +9,9 @@ use super::serve::Signals;
 use super::terminal::{say, warn};
 use crate::config::{Config, ServerTls};
 use crate::evidence::{KeyRole, NoteKey};
-use crate::server::Tasks;
-use crate::server::listener::Listener;
-use crate::server::witness::Witness;
+use crate::net::listener::Listener;
+use crate::tasks::Supervisor;
+use crate::witness::Witness;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -37,7 +37,7 @@ pub(super) fn run(config: &Config, args: Args) -> anyhow::Result<()> {
         args.name.as_deref().is_none_or(NoteKey::is_name),
         "--name cannot be empty or have spaces or `+`"
     );
-    super::start_log(config.log.encoding);
+    super::log::start(config.log.encoding);
     let witness = Arc::new(Witness::open(&config.data.join("witness"), args.name, args.log)?);
     let policy = witness.write_policy()?;
     let tls = args.tls_cert.zip(args.tls_key);
@@ -45,14 +45,18 @@ pub(super) fn run(config: &Config, args: Args) -> anyhow::Result<()> {
     super::runtime()?.block_on(async {
         let mut signals = Signals::new()?;
         let listener = Listener::bind(&args.listen, tls.as_ref()).await?;
-        let (address, key, tasks) = (listener.address(), witness.key(), Tasks::default());
+        let supervisor = Supervisor::default();
+let (address, key, tasks) = (listener.address(), witness.key(), supervisor.new_group());
         listener.serve(config.limits, &tasks, move |request, _| witness.clone().handle(request));
         warn(format_args!(
             "Give the log's operator this address and key. `spanseal verify --policy {}` requires this witness.",
             policy.display()
         ));
         let _ = say(format_args!("listening witness={address} key={key}"));
-        signals.next().await;
+        tokio::select! {
+            _ = signals.next() => {}
+            death = supervisor.death() => return Err(death.into()),
+        }
         tasks.finish().await;
         Ok(())
     })

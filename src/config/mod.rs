@@ -3,8 +3,6 @@
 mod delivery;
 mod ledger;
 mod network;
-mod policy;
-pub(crate) mod yaml;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -16,13 +14,14 @@ use serde::Deserialize;
 pub use self::delivery::{Bucket, Delivery};
 pub use self::ledger::{Authority, Ledger, Witness};
 pub use self::network::*;
-#[cfg(feature = "server")]
-pub(crate) use self::policy::CERTIFICATE_PREFIX;
-pub use self::policy::{Hideable, Policy};
 pub use crate::capture::Dialect;
 pub use crate::capture::scrub::{OtherTelemetry, ScrubConfig};
+pub use crate::error::ConfigError;
 use crate::error::Error;
 use crate::evidence::{Instructions, NoteKey};
+use crate::policy;
+pub use crate::policy::{Hideable, Policy};
+use crate::yaml;
 
 /// The top-level keys, for `SPANSEAL_*` variables.
 const SECTIONS: &[&str] = &[
@@ -91,14 +90,6 @@ pub struct Config {
     pub drain: Duration,
     /// The server's own log.
     pub log: Log,
-}
-
-/// A setting is wrong.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("configuration, {place}: {problem}")]
-pub struct ConfigError {
-    place: String,
-    problem: String,
 }
 
 /// A value that is never printed.
@@ -244,7 +235,7 @@ impl Config {
             } else if !(1..=1 << 20).contains(&connections) || !(1..=1 << 20).contains(&in_flight_mib) {
                 ("limits", "`connections` and `in_flight_mib` must be from 1 to 1048576")
             } else {
-                return policy::check(&self.policies, &self.extensions);
+                return policy::check(&self.policies, &self.extensions.keys().collect::<Vec<_>>());
             };
         Err(ConfigError::at(place, problem))
     }
@@ -270,12 +261,6 @@ impl Issuer {
             public_key: self.public_key_url.as_deref().unwrap_or("spanseal key public").into(),
             spec: self.spec_url.as_deref().unwrap_or("spanseal spec").into(),
         }
-    }
-}
-
-impl ConfigError {
-    pub(crate) fn at(place: impl ToString, problem: impl ToString) -> Self {
-        Self { place: place.to_string(), problem: problem.to_string() }
     }
 }
 

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::{Secret, yaml};
+use super::Secret;
+use crate::yaml;
 
 /// Where OTLP is received.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -216,10 +217,6 @@ impl OneOrMore {
             Self::More(names) => names,
         }
     }
-}
-
-impl BearerTokens {
-    pub(crate) const KIND: &str = "bearertokenauth";
 }
 
 impl Exporters {

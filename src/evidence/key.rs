@@ -1,12 +1,11 @@
 //! Ed25519 public keys.
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
+use ed25519_dalek::pkcs8::{DecodePublicKey as _, EncodePublicKey as _};
 use ed25519_dalek::{Signature, VerifyingKey};
 
 use super::Hash;
 
-/// RFC 8410: all of an Ed25519 SubjectPublicKeyInfo but the key.
-const SPKI_PREFIX: [u8; 12] = *b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
 const PEM_BEGIN: &str = "-----BEGIN PUBLIC KEY-----";
 const PEM_END: &str = "-----END PUBLIC KEY-----";
 
@@ -49,7 +48,9 @@ impl PublicKey {
 
     /// Reads base64 SPKI DER, as in a receipt's `publicKey`.
     pub fn from_base64(text: &str) -> Option<Self> {
-        Self::from_bytes(BASE64_STANDARD.decode(text).ok()?.strip_prefix(&SPKI_PREFIX)?)
+        Self::from_bytes(
+            VerifyingKey::from_public_key_der(&BASE64_STANDARD.decode(text).ok()?).ok()?.as_bytes(),
+        )
     }
 
     /// Reads the 32 bytes of RFC 8032, in their one canonical encoding.
@@ -86,7 +87,7 @@ impl PublicKey {
     }
 
     fn spki(&self) -> Vec<u8> {
-        [&SPKI_PREFIX[..], self.as_bytes()].concat()
+        self.0.to_public_key_der().expect("32 bytes always fit a SubjectPublicKeyInfo").into_vec()
     }
 }
 

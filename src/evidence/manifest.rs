@@ -83,7 +83,7 @@ pub struct Call {
 }
 
 /// The `_verify` block, which tells a reader how to check the file.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Instructions {
     /// The signature algorithm.

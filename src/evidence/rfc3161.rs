@@ -5,16 +5,16 @@
 
 use std::time::Duration;
 
+use aws_lc_rs::digest;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use der::asn1::{AnyRef, ObjectIdentifier as Oid, OctetStringRef, UintRef};
 use der::{Decode as _, Encode as _, Sequence, Tag, Tagged as _};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
-use ring::digest;
 use rustls_pki_types::{CertificateDer, SignatureVerificationAlgorithm, TrustAnchor, UnixTime};
 use serde::Serialize;
-use webpki::{EndEntityCert, ring as schemes};
+use webpki::{EndEntityCert, aws_lc_rs as schemes};
 use x509_cert::Certificate;
 use x509_cert::ext::pkix::{ExtendedKeyUsage, KeyUsage};
 

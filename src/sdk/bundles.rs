@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use futures_channel::oneshot;
 use opentelemetry::trace::TraceId;
 
-use super::queue::{Queue, Wish};
+use super::queue::{BundleRequest, Queue};
 use crate::error::Error;
 use crate::evidence::Bundle;
 
@@ -64,7 +64,11 @@ impl Bundles {
         timeout: Duration,
         reply: impl FnOnce(Result<Bundle, WaitError>) + Send + 'static,
     ) {
-        self.0.wish(Wish { trace, deadline: Instant::now().checked_add(timeout), reply: Box::new(reply) });
+        self.0.wish(BundleRequest {
+            trace,
+            deadline: Instant::now().checked_add(timeout),
+            reply: Box::new(reply),
+        });
     }
 }
 

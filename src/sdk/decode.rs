@@ -8,7 +8,8 @@ use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanLinks};
 
 use super::encode::IS_REMOTE;
-use crate::otlp::proto::{self, any_value::Value as Any};
+use crate::otlp::proto;
+use crate::otlp::proto::any_value::Value as Any;
 
 pub(super) fn resource(resource: proto::Resource, schema_url: Vec<u8>) -> Resource {
     let (builder, attributes) = (Resource::builder_empty(), pairs(resource.attributes));

@@ -2,7 +2,8 @@
 //!
 //! It is given nothing but scrubbed requests.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -12,8 +13,8 @@ use prost::Message as _;
 
 use super::{decode, queue};
 use crate::error::Result;
+use crate::failure_log::FailureLog;
 use crate::otlp::{envelope, proto};
-use crate::trouble::Trouble;
 
 /// The most bytes of copies that wait for the wrapped processor.
 const MAX_WAITING: usize = 32 << 20;
@@ -45,7 +46,7 @@ struct Next {
     counts: Arc<Counts>,
     resource: Option<proto::Resource>,
     unflushed: usize,
-    trouble: Trouble,
+    trouble: FailureLog,
 }
 
 impl Forwarder {
@@ -57,7 +58,7 @@ impl Forwarder {
             counts: counts.clone(),
             resource: None,
             unflushed: 0,
-            trouble: Trouble::default(),
+            trouble: FailureLog::default(),
         };
         queue::spawn("spanseal-next", move || next.run(&inbox))?;
         Ok(Self { messages, counts })

@@ -50,7 +50,7 @@ pub(super) struct Chunk {
 pub(super) type Report = Result<(), String>;
 
 /// Someone waits for a run's bundle.
-pub(super) struct Wish {
+pub(super) struct BundleRequest {
     pub(super) trace: TraceId,
     pub(super) deadline: Option<Instant>,
     pub(super) reply: Box<dyn FnOnce(Result<Bundle, WaitError>) + Send>,
@@ -61,7 +61,7 @@ pub(super) struct Turn {
     pub(super) resource: Option<Resource>,
     pub(super) chunks: Vec<Chunk>,
     pub(super) flushes: Vec<mpsc::Sender<Report>>,
-    pub(super) wishes: Vec<Wish>,
+    pub(super) wishes: Vec<BundleRequest>,
     /// No more spans will come.
     pub(super) is_last: bool,
 }
@@ -75,7 +75,7 @@ struct State {
     /// How many spans of each trace have started and are not queued yet.
     open: HashMap<TraceId, usize>,
     flushes: Vec<mpsc::Sender<Report>>,
-    wishes: Vec<Wish>,
+    wishes: Vec<BundleRequest>,
     /// How many threads wait for room.
     waiting: usize,
     is_urgent: bool,
@@ -151,7 +151,7 @@ impl Queue {
     }
 
     /// A wish that cannot be met is dropped, and [`Self::unmet`] says why.
-    pub(super) fn wish(&self, wish: Wish) {
+    pub(super) fn wish(&self, wish: BundleRequest) {
         let mut state = self.state.lock();
         if !state.is_closed {
             state.wishes.push(wish);
@@ -206,7 +206,7 @@ impl Queue {
         state.is_urgent = false;
         let now = Instant::now();
         let wishes = state.wishes.extract_if(.., |wish| !state.open.contains_key(&wish.trace)).collect();
-        let is_late = |wish: &mut Wish| wish.deadline.is_some_and(|deadline| deadline <= now);
+        let is_late = |wish: &mut BundleRequest| wish.deadline.is_some_and(|deadline| deadline <= now);
         let late: Vec<_> = state.wishes.extract_if(.., is_late).collect();
         let turn = Turn {
             resource: state.resource.take(),

@@ -1,7 +1,8 @@
 //! Spans for a tool runner, with what no convention covers: approvals, denials and the number of calls.
 
 use std::fmt::Display;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use opentelemetry::trace::{Status, TraceContextExt as _, TraceId, Tracer};
 use opentelemetry::{Context, KeyValue, StringValue};

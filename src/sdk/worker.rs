@@ -10,14 +10,18 @@ use foldhash::HashSet;
 use opentelemetry_sdk::Resource;
 
 use super::forward::Forwarder;
-use super::queue::{self, Chunk, Queue, Report, Wish};
+use super::queue::{self, BundleRequest, Chunk, Queue, Report};
 use super::{WaitError, encode, sampler};
+use crate::config::Config;
 use crate::error::{Error, Result, RunError};
 use crate::evidence::RunId;
+use crate::failure_log::FailureLog;
+use crate::operations::Store;
+use crate::otlp::Signal;
 use crate::otlp::item::Refusal;
-use crate::store::{Access, Job, Millis};
-use crate::trouble::Trouble;
-use crate::{Config, Recorder, Sealer, Signal, Store};
+use crate::recorder::Recorder;
+use crate::sealer::Sealer;
+use crate::store::{Access, Job, Millis, runs};
 
 const RETRY: Duration = Duration::from_millis(500);
 const TIDY_INTERVAL: Duration = Duration::from_secs(60);
@@ -45,9 +49,9 @@ pub(super) struct Worker {
     refused: Option<(u64, Refusal)>,
     next_look: Instant,
     next_tidy: Instant,
-    storing: Trouble,
-    sealing: Trouble,
-    tidying: Trouble,
+    storing: FailureLog,
+    sealing: FailureLog,
+    tidying: FailureLog,
     has_told_of_wait: bool,
 }
 
@@ -77,8 +81,8 @@ impl Worker {
         let (recorder, sealer) = (Recorder::new(&store)?, Sealer::new(&store)?);
         // With no other sealer alive, open runs were left by a crash. A short-lived program would never
         // see their timers run out.
-        let left_over = match store.lead(Job::Seal)? {
-            true => store.with(Access::Read, |tx| tx.due_runs(Millis::MAX, MAX_LEFT_OVER))?,
+        let left_over = match store.database().lead(Job::Seal)? {
+            true => store.database().with(Access::Read, |tx| runs::due(tx, Millis::MAX, MAX_LEFT_OVER))?,
             false => Vec::new(),
         };
         Ok(Self {
@@ -94,9 +98,9 @@ impl Worker {
             refused: None,
             next_look: Instant::now(),
             next_tidy: Instant::now(),
-            storing: Trouble::default(),
-            sealing: Trouble::default(),
-            tidying: Trouble::default(),
+            storing: FailureLog::default(),
+            sealing: FailureLog::default(),
+            tidying: FailureLog::default(),
             has_told_of_wait: false,
         })
     }
@@ -183,7 +187,7 @@ impl Worker {
     }
 
     /// No span of these runs is open or queued, so there is nothing for a grace period to wait for.
-    fn grant(&mut self, wishes: Vec<Wish>, stored: &Result<(), Arc<Error>>) {
+    fn grant(&mut self, wishes: Vec<BundleRequest>, stored: &Result<(), Arc<Error>>) {
         let runs: Vec<_> = wishes.iter().map(|wish| RunId(wish.trace.to_bytes())).collect();
         // They share one sync. If that fails, each run is tried alone and gets its own error.
         let are_sealed = stored.is_ok() && self.sealer.seal(&runs).is_ok();
@@ -218,7 +222,7 @@ impl Worker {
 
     fn prune(&mut self) -> Result<()> {
         if self.runs.len() >= self.prune_at {
-            let mut runs: Vec<_> = self.runs.iter().map(|&run| (run, false)).collect();
+            let mut runs: Vec<_> = self.runs.iter().copied().collect();
             runs.sort_unstable();
             self.runs = self.sealer.open_runs(&runs)?.into_iter().map(|run| run.id).collect();
             self.prune_at = FEW_RUNS.max(2 * self.runs.len());
@@ -227,10 +231,11 @@ impl Worker {
     }
 
     fn tidy(&mut self) {
-        let tidied = self.recorder.save_counts().and_then(|()| match self.store.lead(Job::Seal)? {
-            true => self.store.apply_retention().map(drop),
-            false => Ok(()),
-        });
+        let tidied =
+            self.recorder.save_counts().and_then(|()| match self.store.database().lead(Job::Seal)? {
+                true => self.store.apply_retention().map(drop),
+                false => Ok(()),
+            });
         self.tidying.note("retention and counting withheld keys", &tidied);
     }
 

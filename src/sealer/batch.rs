@@ -6,18 +6,19 @@
 use super::Sealer;
 use super::manifest::Draft;
 use super::notice::notices;
-use super::receipt::Notary;
+use super::receipt::ReceiptWriter;
 use super::timers::Schedule;
 use crate::capture::Part;
 use crate::capture::assemble::Facts;
-use crate::capture::facts::Record;
+use crate::capture::record::Record;
 use crate::error::{Error, Result, StoreError};
 use crate::evidence::{RunId, Verdict};
-use crate::store::queue::Shelf;
-use crate::store::runs::{Latest, MAX_FAILURES, RunRow};
-use crate::store::seals::NewSeal;
-use crate::store::{Access, Arrival, Millis, Tx};
-use crate::vault::Random;
+use crate::random::Random;
+use crate::store::intake::{self, Origin};
+use crate::store::queue::{self, CopyQueue};
+use crate::store::runs::{self, Latest, MAX_FAILURES, RunRow};
+use crate::store::seals::{self, NewSeal};
+use crate::store::{Access, Millis, ParentLinks, Tx, ledger, parent_links, parts};
 
 /// A run this large could exhaust the memory, so its try is counted before it is made.
 const RISKY_RECORDS: u32 = 50_000;
@@ -68,18 +69,19 @@ impl Sealer {
     }
 
     fn prepare(&mut self, mut runs: Vec<RunRow>, schedule: Option<Schedule>) -> Result<Vec<(RunRow, Step)>> {
-        self.store.consult_witnesses()?;
+        self.restore_check.run()?;
         runs.sort_unstable_by_key(|run| run.id);
         let ids: Vec<_> = runs.iter().map(|run| run.id).collect();
-        self.store.await_links()?;
-        let (head, now, links) =
-            self.store.with(Access::Read, |tx| Ok((tx.head()?, tx.now()?, tx.links(&ids)?)))?;
+        self.database.await_links()?;
+        let (head, now, links) = self.database.with(Access::Read, |tx| {
+            Ok((ledger::head(tx)?, tx.now()?, parent_links::of_traces(tx, &ids)?))
+        })?;
         self.adopt(links, &mut runs)?;
         if let Some(reason) = head.halted {
             return Err(Error::Halted(reason));
         }
         if head.key != self.key.verifying_key().into() {
-            self.key = self.store.signing_key(head.key)?;
+            self.key = self.keyring.signing_key(head.key)?;
         }
 
         let waits = |run: &RunRow| {
@@ -96,23 +98,25 @@ impl Sealer {
         }
         let mut facts: Vec<Result<Facts>> =
             ready.iter().map(|run| Ok(Facts::with_capacity(run.records))).collect();
-        self.store.with(Access::Read, |tx| {
-            tx.each_part(&ready, |index, records| {
+        self.database.with(Access::Read, |tx| {
+            parts::for_each(tx, &ready, |index, records| {
                 if let Ok(Err(error)) = facts[index].as_mut().map(|facts| facts.add(records)) {
                     facts[index] = Err(error.into());
                 }
             })
         })?;
 
-        let notary = Notary::new(&self.store.config().issuer, &self.key, now);
+        let receipts = ReceiptWriter::new(&self.config.issuer, &self.key, now);
         let mut random = Random::default();
         let mut facts = facts.into_iter();
         let step = |run: RunRow| {
-            let step = match waits(&run).ok_or_else(|| facts.next()) {
-                Ok(until) => Ok(Step::Wait(until)),
-                Err(facts) => facts
+            let step = match waits(&run) {
+                Some(until) => Ok(Step::Wait(until)),
+                // `facts` has one item for each run that does not wait, in the same order.
+                None => facts
+                    .next()
                     .unwrap_or_else(|| Ok(Facts::default()))
-                    .and_then(|facts| self.step(&run, facts, schedule, &notary, &mut random)),
+                    .and_then(|facts| self.step(&run, facts, schedule, &receipts, &mut random)),
             };
             (run, step.unwrap_or_else(|error| Step::Fail(error.to_string())))
         };
@@ -124,7 +128,7 @@ impl Sealer {
         run: &RunRow,
         mut facts: Facts,
         schedule: Option<Schedule>,
-        notary: &Notary,
+        receipts: &ReceiptWriter,
         random: &mut Random,
     ) -> Result<Step> {
         if facts.records() != run.records {
@@ -145,7 +149,7 @@ impl Sealer {
         }
         let (detectors, conversation) =
             (assembly.dialects.iter().map(|&name| name.into()).collect(), assembly.conversation);
-        let draft = Draft::new(run, assembly, &earlier, self.store.config(), &self.intake, random)?;
+        let draft = Draft::new(run, assembly, &earlier, &self.config, &self.intake, random)?;
         // A large run's facts and its text need not be in memory together.
         drop(facts);
         let mut manifest = draft.write(run);
@@ -155,7 +159,7 @@ impl Sealer {
         let (digest, calls, verdict) =
             (manifest.digest, manifest.params.call_count, Verdict::of(manifest.codes.iter().copied()));
         let (service, hidden) = (manifest.service.take(), manifest.hidden.take());
-        let seal = notary.seal(run.no, manifest, detectors, random)?;
+        let seal = receipts.seal(run.no, manifest, detectors, random)?;
         let latest =
             Latest { receipt_id: seal.entry.receipt_id, digest, verdict, calls, service, conversation };
         Ok(Step::Seal(Box::new(Revision { seal, latest, hidden, forced })))
@@ -164,11 +168,11 @@ impl Sealer {
     /// `steps` is sorted by run id.
     fn finish(&mut self, steps: Vec<(RunRow, Step)>) -> Result<Outcome> {
         let signs = steps.iter().any(|(_, step)| matches!(step, Step::Seal(_)));
-        let mut tx = self.store.begin(if signs { Access::Write } else { Access::Relaxed })?;
-        let mut head = signs.then(|| tx.lock_head()).transpose()?;
+        let mut tx = self.database.begin(if signs { Access::Write } else { Access::Relaxed })?;
+        let mut head = signs.then(|| ledger::lock_head(&mut tx)).transpose()?;
         let has_key = head.as_ref().is_none_or(|head| head.key == self.key.verifying_key().into());
         let now = tx.now()?;
-        let current = tx.lock_runs(&steps.iter().map(|(run, _)| (run.id, false)).collect::<Vec<_>>())?;
+        let current = runs::lock(&mut tx, &steps.iter().map(|(run, _)| run.id).collect::<Vec<_>>())?;
 
         let mut outcome = Outcome::default();
         let (mut rows, mut sealed) = (Vec::new(), Vec::new());
@@ -201,9 +205,10 @@ impl Sealer {
             run.due = if run.parts == seen.parts || run.failures > 0 { due } else { Some(now + 1) };
             rows.push(run);
         }
-        tx.save_progress(&rows)?;
+        runs::save_progress(&mut tx, &rows)?;
         if let (Some(head), false) = (&mut head, sealed.is_empty()) {
-            tx.append_seals(
+            seals::append(
+                &mut tx,
                 head,
                 &sealed.iter().map(|(_, revision)| &revision.seal).collect::<Vec<_>>(),
                 &self.key,
@@ -214,7 +219,7 @@ impl Sealer {
             )?;
             if self.announces {
                 let copies = notices(&sealed.iter().map(|&(row, _)| &rows[row]).collect::<Vec<_>>(), now);
-                tx.shelve(Shelf::Queue, &copies.iter().collect::<Vec<_>>())?;
+                queue::push(&mut tx, CopyQueue::Outgoing, &copies.iter().collect::<Vec<_>>())?;
             }
         }
         tx.commit()?;
@@ -223,18 +228,18 @@ impl Sealer {
     }
 
     /// Moves the links that arrived before their traces became runs into those runs, which are sorted by id.
-    fn adopt(&self, links: Vec<(RunId, Vec<u8>)>, runs: &mut [RunRow]) -> Result<()> {
+    fn adopt(&self, links: Vec<ParentLinks>, runs: &mut [RunRow]) -> Result<()> {
         if links.is_empty() {
             return Ok(());
         }
-        let part = |(run, records): (RunId, Vec<u8>)| {
+        let part = |ParentLinks { trace: run, records }: ParentLinks| {
             let has_root =
                 Record::all(&records).flatten().any(|record| record.fact().is_ok_and(|fact| fact.is_root()));
             Part { run, records, has_root, ..Part::default() }
         };
         let parts: Vec<_> = links.into_iter().map(part).collect();
         for grown in
-            self.store.with(Access::Write, |tx| self.add_parts(tx, &parts.iter().collect::<Vec<_>>()))?
+            self.database.with(Access::Write, |tx| self.add_parts(tx, &parts.iter().collect::<Vec<_>>()))?
         {
             if let Ok(index) = runs.binary_search_by_key(&grown.id, |run| run.id) {
                 runs[index] = grown;
@@ -247,18 +252,14 @@ impl Sealer {
         if parts.is_empty() {
             return Ok(Vec::new());
         }
-        Ok(tx.admit(parts, Arrival { key: &self.intake, sent: None })?.runs)
+        Ok(intake::admit(tx, parts, &self.intake, Origin::Sealer)?.runs)
     }
 
     /// If this process dies on the run, the next one does not try it for ever.
     fn count_try(&self, run: &RunRow, now: Millis) -> Result<()> {
-        self.store.with(Access::Write, |tx| {
-            let mut rows: Vec<_> = tx
-                .lock_runs(&[(run.id, false)])?
-                .into_iter()
-                .flatten()
-                .filter(|row| row.due.is_some())
-                .collect();
+        self.database.with(Access::Write, |tx| {
+            let mut rows: Vec<_> =
+                runs::lock(tx, &[run.id])?.into_iter().flatten().filter(|row| row.due.is_some()).collect();
             for row in &mut rows {
                 row.failures += 1;
                 row.problem = Some(
@@ -266,7 +267,7 @@ impl Sealer {
                 );
                 row.due = Some(retry_time(row.failures, now));
             }
-            tx.save_progress(&rows)
+            runs::save_progress(tx, &rows)
         })
     }
 }

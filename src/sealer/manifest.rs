@@ -10,7 +10,8 @@ use sha2::{Digest as _, Sha256};
 use crate::capture::Part;
 use crate::capture::assemble::{Assembly, Line};
 use crate::capture::commit::{Committer, Originals, as_name};
-use crate::capture::facts::{ERASED, Fact, Name, Record, RecordId, Shown};
+use crate::capture::facts::{Fact, Name, Shown};
+use crate::capture::record::{ERASED, Record, RecordId};
 use crate::config::{Config, Hideable, Policy};
 use crate::error::Result;
 use crate::evidence::manifest::write_canonical;
@@ -18,9 +19,10 @@ use crate::evidence::ruleset::{Standing, evident_gaps, judge};
 use crate::evidence::{
     Call, Code, Commitment, Field, Hash, Header, ListSource, MANIFEST_FORMAT, Params, Time, ToolList, merkle,
 };
+use crate::random::Random;
 use crate::store::runs::RunRow;
 use crate::store::seals::CHUNK_CALLS;
-use crate::vault::{IntakeKey, Random, Tag};
+use crate::vault::{IntakeKey, Tag};
 
 /// The next revision of a run, not yet signed.
 pub(super) struct Manifest {
@@ -122,7 +124,8 @@ impl Draft {
             .made
             .into_iter()
             .for_each(|(id, commitment)| Record::put(&mut records, id, ERASED, &Fact::Hidden(commitment)));
-        let originals = (!records.is_empty()).then(|| key.lock(run.id, originals.0, random)).transpose()?;
+        let originals =
+            (!records.is_empty()).then(|| key.encrypt(run.id, originals.0, random)).transpose()?;
         let hidden = originals.map(|originals| Part {
             run: run.id,
             records,
@@ -136,15 +139,17 @@ impl Draft {
     /// The manifest of the run's next revision.
     pub(super) fn write(self, run: &RunRow) -> Manifest {
         let Self { mut header, calls, codes, service, hidden } = self;
-        let mut unnumbered = Vec::with_capacity(640);
-        write_canonical(&header, &mut unnumbered);
+        // The digest leaves out what says nothing about the run: the revision's place in its chain, which is not
+        // filled in yet, and where the issuer publishes its key.
+        let instructions = std::mem::take(&mut header.verify);
+        let mut said = Vec::with_capacity(640);
+        write_canonical(&header, &mut said);
+        header.verify = instructions;
         header.revision = run.revision + 1;
         header.supersedes = run.latest.as_ref().map(|latest| latest.receipt_id);
         let (chunks, roots, manifest_sha256) = write_lines(&header, &calls);
         let params = Params::of(&header, manifest_sha256, merkle::root(&roots));
-        // Where the issuer publishes its key is not something that the manifest says about the run.
-        let said = unnumbered.splitn(2, |&byte| byte == b'}').last().unwrap_or_default();
-        let digest = Hash::of_parts(&[said, &params.merkle_root.0]);
+        let digest = Hash::of_parts(&[&said, &params.merkle_root.0]);
         Manifest { header, chunks, roots, params, codes, digest, service, hidden }
     }
 }

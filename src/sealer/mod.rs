@@ -2,21 +2,26 @@
 
 mod batch;
 mod manifest;
+pub(crate) mod notary;
 mod notice;
 mod receipt;
-pub(crate) mod record;
+mod restore_check;
 mod timers;
 
+pub(crate) use self::restore_check::{AskWitnesses, RestoreCheck};
+
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ed25519_dalek::SigningKey;
 
 use self::timers::Schedule;
-use crate::config::ConfigError;
+use crate::config::{Config, ConfigError};
 use crate::error::{Error, Result, RunError};
 use crate::evidence::RunId;
-use crate::store::runs::RunRow;
-use crate::store::{Access, Job, Millis, Store, millis};
+use crate::keyring::Keyring;
+use crate::store::runs::{self, RunRow};
+use crate::store::{Access, Database, Job, Millis, cursors, ledger, millis, parent_links};
 use crate::vault::IntakeKey;
 
 /// The most runs, and about the most records, that share a transaction.
@@ -49,11 +54,14 @@ const TIMERS: &str = "timers";
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Sealer {
-    store: Store,
+    config: Arc<Config>,
+    database: Database,
+    keyring: Keyring,
+    restore_check: RestoreCheck,
     intake: IntakeKey,
     key: SigningKey,
     /// Since when spans could have been received without a break. `None` until the next look, after one.
-    hearing_since: Option<Millis>,
+    receiving_since: Option<Millis>,
     last_look: Option<(Millis, Instant)>,
     last_tidy: Instant,
     /// Whether each seal is queued for the next hop as a log record.
@@ -62,11 +70,14 @@ pub struct Sealer {
 }
 
 impl Sealer {
-    /// Fails if the signing key is missing or is not the store's.
-    pub fn new(store: &Store) -> Result<Self> {
-        let head = store.with(Access::Read, |tx| tx.head())?;
-        if store.config().issuer.origin.as_ref().is_some_and(|origin| head.log == 0 && *origin != head.origin)
-        {
+    pub(crate) fn from_parts(
+        config: Arc<Config>,
+        database: Database,
+        keyring: Keyring,
+        restore_check: RestoreCheck,
+    ) -> Result<Self> {
+        let head = database.with(Access::Read, |tx| ledger::head(tx))?;
+        if config.issuer.origin.as_ref().is_some_and(|origin| head.log == 0 && *origin != head.origin) {
             let problem = format!(
                 "this store's ledger is called {}, which cannot change; use that or leave it out",
                 head.origin
@@ -74,10 +85,13 @@ impl Sealer {
             return Err(ConfigError::at("issuer.origin", problem).into());
         }
         Ok(Self {
-            store: store.clone(),
-            intake: store.intake_key()?,
-            key: store.signing_key(head.key)?,
-            hearing_since: None,
+            intake: keyring.intake_key()?,
+            key: keyring.signing_key(head.key)?,
+            config,
+            database,
+            keyring,
+            restore_check,
+            receiving_since: None,
             last_look: None,
             last_tidy: Instant::now(),
             announces: false,
@@ -98,7 +112,7 @@ impl Sealer {
 
     /// Seals what these runs have now, quiet or not. A trace that is no run is passed over.
     pub fn seal(&mut self, runs: &[RunId]) -> Result<()> {
-        let mut traces: Vec<_> = runs.iter().map(|&run| (run, false)).collect();
+        let mut traces = runs.to_vec();
         traces.sort_unstable();
         traces.dedup();
         let mut failure = None;
@@ -121,14 +135,14 @@ impl Sealer {
     }
 
     /// Those of the sorted `traces` that have spans which are not sealed.
-    pub(crate) fn open_runs(&self, traces: &[(RunId, bool)]) -> Result<Vec<RunRow>> {
-        let runs = self.store.with(Access::Relaxed, |tx| tx.lock_runs(traces))?;
+    pub(crate) fn open_runs(&self, traces: &[RunId]) -> Result<Vec<RunRow>> {
+        let runs = self.database.with(Access::Relaxed, |tx| runs::lock(tx, traces))?;
         Ok(runs.into_iter().flatten().filter(|run| run.due.is_some()).collect())
     }
 
     /// Notes that spans could not be stored just now, so that the time until now does not count as quiet.
     pub(crate) fn interrupted(&mut self) {
-        self.hearing_since = None;
+        self.receiving_since = None;
     }
 
     pub(crate) fn announce(&mut self, announces: bool) {
@@ -136,26 +150,26 @@ impl Sealer {
     }
 
     fn look(&mut self) -> Result<bool> {
-        let now = self.store.with(Access::Read, |tx| tx.now())?;
+        let now = self.database.with(Access::Read, |tx| tx.now())?;
         let last = self.last_look.replace((now, Instant::now()));
         let stepped =
             last.is_some_and(|(then, instant)| (now - then - millis(instant.elapsed())).abs() > CLOCK_STEP);
         if stepped {
             tracing::warn!("the clock was stepped or this machine slept; open runs begin their wait again");
         }
-        let hearing_since = match self.hearing_since.filter(|_| !stepped) {
+        let receiving_since = match self.receiving_since.filter(|_| !stepped) {
             Some(since) => since,
             None => {
-                self.hearing_since = None;
+                self.receiving_since = None;
                 self.reschedule()?;
-                *self.hearing_since.insert(now)
+                *self.receiving_since.insert(now)
             }
         };
-        if !self.store.lead(Job::Seal)? {
+        if !self.database.lead(Job::Seal)? {
             return Ok(false);
         }
-        let schedule = Schedule { timers: self.store.config().seal, now, hearing_since };
-        let mut runs = self.store.with(Access::Read, |tx| tx.due_runs(now, BATCH_RUNS))?;
+        let schedule = Schedule { timers: self.config.seal, now, receiving_since };
+        let mut runs = self.database.with(Access::Read, |tx| runs::due(tx, now, BATCH_RUNS))?;
         let more = runs.len() == BATCH_RUNS || batch_size(&runs) < runs.len();
         runs.truncate(batch_size(&runs));
         if self.last_tidy.elapsed() > TIDY_INTERVAL {
@@ -170,26 +184,26 @@ impl Sealer {
 
     /// Corrects the times of looking that a clock step or a change of the timers has made wrong.
     fn reschedule(&self) -> Result<()> {
-        let timers = self.store.config().seal;
+        let timers = self.config.seal;
         let waits =
             [timers.grace, timers.remote_grace, timers.idle_timeout].map(|wait| millis(wait).to_le_bytes());
         let fingerprint = xxhash_rust::xxh3::xxh3_64(waits.as_flattened()).cast_signed();
-        while self.store.with(Access::Write, |tx| tx.reschedule())? {}
-        if self.store.with(Access::Read, |tx| tx.cursor(TIMERS))? == Some(fingerprint) {
+        while self.database.with(Access::Write, |tx| runs::reschedule(tx))? {}
+        if self.database.with(Access::Read, |tx| cursors::get(tx, TIMERS))? == Some(fingerprint) {
             return Ok(());
         }
-        while self.store.with(Access::Write, |tx| tx.look_again(millis(timers.shortest())))? {}
-        self.store.with(Access::Write, |tx| tx.set_cursor(TIMERS, fingerprint))
+        while self.database.with(Access::Write, |tx| runs::look_again(tx, millis(timers.shortest())))? {}
+        self.database.with(Access::Write, |tx| cursors::set(tx, TIMERS, fingerprint))
     }
 
     /// Links outlive the idle timeout by as much as their runs may have waited for a first look.
     fn expire_links(&self, schedule: Schedule, most_overdue: Option<&RunRow>) -> Result<()> {
         let wait = millis(schedule.timers.idle_timeout + schedule.timers.shortest());
         let before = most_overdue.and_then(|run| run.due).unwrap_or(schedule.now) - wait;
-        if schedule.hearing_since > before {
+        if schedule.receiving_since > before {
             return Ok(());
         }
-        self.store.with(Access::Relaxed, |tx| tx.expire_links(before))
+        self.database.with(Access::Relaxed, |tx| parent_links::expire(tx, before))
     }
 }
 

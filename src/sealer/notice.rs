@@ -2,8 +2,7 @@
 
 use prost::Message as _;
 
-use crate::capture::Copy;
-use crate::capture::MAX_COPY;
+use crate::capture::{MAX_COPY, ScrubbedCopy};
 use crate::evidence::Verdict;
 use crate::otlp::Signal;
 use crate::otlp::envelope::Packer;
@@ -15,7 +14,7 @@ use crate::store::Millis;
 use crate::store::runs::RunRow;
 
 /// One record for each of `runs`, which have just been sealed.
-pub(super) fn notices(runs: &[&RunRow], now: Millis) -> Vec<Copy> {
+pub(super) fn notices(runs: &[&RunRow], now: Millis) -> Vec<ScrubbedCopy> {
     let mut packer = Packer::new(MAX_COPY, 256 * runs.len());
     let mut service = None;
     for (run, latest) in runs.iter().filter_map(|run| Some((run, run.latest.as_ref()?))) {
@@ -47,5 +46,5 @@ pub(super) fn notices(runs: &[&RunRow], now: Millis) -> Vec<Copy> {
             }
         });
     }
-    packer.finish().into_iter().map(|request| Copy { signal: Signal::Logs, request }).collect()
+    packer.finish().into_iter().map(|request| ScrubbedCopy { signal: Signal::Logs, request }).collect()
 }

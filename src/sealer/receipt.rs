@@ -4,20 +4,19 @@ use std::time::Duration;
 
 use ed25519_dalek::SigningKey;
 
+use super::manifest::Manifest;
 use crate::config::Issuer;
 use crate::error::Result;
 use crate::evidence::{
     Code, Confidence, Hash, Payload, ReceiptId, Ruleset, Signer, Subject, Timestamp, Verdict,
 };
+use crate::random::Random;
 use crate::store::ledger::Entry;
 use crate::store::seals::{NewSeal, Seal};
 use crate::store::{Millis, millis};
-use crate::vault::Random;
-
-use super::manifest::Manifest;
 
 /// Signs receipts at one moment.
-pub(super) struct Notary<'n> {
+pub(super) struct ReceiptWriter<'n> {
     issuer: &'n Issuer,
     signer: Signer,
     issued_at: String,
@@ -35,7 +34,7 @@ struct Claim {
     detectors: Vec<String>,
 }
 
-impl<'n> Notary<'n> {
+impl<'n> ReceiptWriter<'n> {
     pub(super) fn new(issuer: &'n Issuer, key: &SigningKey, now: Millis) -> Self {
         let after = |wait| {
             format!("{:.3}", Timestamp::from_millisecond(now + millis(wait)).unwrap_or(Timestamp::MAX))

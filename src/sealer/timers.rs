@@ -13,7 +13,7 @@ pub(super) struct Schedule {
     pub(super) timers: Timers,
     pub(super) now: Millis,
     /// Since when spans could have been received without a break. Time before that is not quiet.
-    pub(super) hearing_since: Millis,
+    pub(super) receiving_since: Millis,
 }
 
 impl Schedule {
@@ -38,7 +38,7 @@ impl Schedule {
 
     fn after(&self, run: &RunRow, wait: Duration) -> Millis {
         let longest = millis(self.timers.idle_timeout.max(wait));
-        run.last_seen.max(self.hearing_since) + doubled(wait, run.revision).min(longest)
+        run.last_seen.max(self.receiving_since) + doubled(wait, run.revision).min(longest)
     }
 }
 
@@ -52,8 +52,8 @@ mod tests {
 
     const MINUTE: Millis = 60_000;
 
-    fn schedule(hearing_since: Millis) -> Schedule {
-        Schedule { timers: Timers::default(), now: 0, hearing_since }
+    fn schedule(receiving_since: Millis) -> Schedule {
+        Schedule { timers: Timers::default(), now: 0, receiving_since }
     }
 
     #[test]

@@ -1,15 +1,11 @@
 //! The long-running process: receivers, the API, and the jobs behind them.
 
-pub(crate) mod client;
 mod delivery;
 mod forward;
-pub(crate) mod jobs;
-pub(crate) mod listener;
-pub(crate) mod metrics;
+mod jobs;
+mod metrics;
+mod probes;
 mod receiver;
-pub(crate) mod tls;
-pub(crate) mod tokens;
-pub(crate) mod witness;
 mod writer;
 
 use std::net::SocketAddr;
@@ -18,19 +14,21 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Context as _;
 use tokio::sync::Notify;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+use tower::ServiceExt as _;
 
-use self::delivery::Courier;
+use self::delivery::Deliverer;
 use self::forward::Forwarder;
-use self::listener::Listener;
 use self::metrics::Metrics;
 use self::receiver::{Budget, Protocol, Receiver};
 use self::writer::Writer;
+use crate::api;
 use crate::config::Role;
-use crate::error::{Result, StoreError};
-pub(crate) use crate::trouble::Trouble;
-use crate::{Recorder, Sealer, Store, api};
+use crate::error::Result;
+use crate::net::listener::Listener;
+use crate::operations::Store;
+use crate::recorder::Recorder;
+use crate::sealer::Sealer;
+use crate::tasks::{Supervisor, Tasks, blocking};
 
 /// A running server.
 pub(crate) struct Server {
@@ -43,9 +41,9 @@ pub(crate) struct Server {
 }
 
 /// What the server's parts have in common.
-pub(crate) struct Shared {
-    pub(crate) store: Store,
-    pub(crate) metrics: Metrics,
+struct Shared {
+    store: Store,
+    metrics: Metrics,
     recorder: Recorder,
     draining: AtomicBool,
     /// A write has failed since the sealer last looked.
@@ -54,19 +52,12 @@ pub(crate) struct Shared {
     queued: Notify,
 }
 
-/// Tasks that stop together.
-#[derive(Clone, Default)]
-pub(crate) struct Tasks {
-    pub(crate) tracker: TaskTracker,
-    pub(crate) stop: CancellationToken,
-}
-
 impl Server {
     /// Checks every setting and key before it accepts anything.
-    pub(crate) async fn start(store: Store) -> anyhow::Result<Self> {
+    pub(crate) async fn start(store: Store, supervisor: &Supervisor) -> anyhow::Result<Self> {
         let config = store.config().clone();
         let shared = Arc::new(Shared {
-            recorder: blocking(&store, Recorder::new).await?,
+            recorder: with_store(&store, Recorder::new).await?,
             store,
             metrics: Metrics::default(),
             draining: AtomicBool::new(false),
@@ -75,15 +66,16 @@ impl Server {
         });
         let sealer = match config.role {
             Role::All => {
-                blocking(&shared.store, crate::vouching::enrol).await?;
-                Some(blocking(&shared.store, Sealer::new).await?)
+                with_store(&shared.store, |store| store.vouching().enrol()).await?;
+                Some(with_store(&shared.store, Sealer::new).await?)
             }
             Role::Receiver => None,
         };
-        let courier = Courier::new(&shared.store)?;
+        let deliverer = Deliverer::new(&shared.store)?;
         let forwarder = Forwarder::new(&config.exporters, shared.clone())?;
 
-        let (writer, budget) = (Writer::start(shared.clone())?, Arc::new(Budget::new(config.limits)));
+        let (writer, budget) =
+            (Writer::start(shared.clone(), &supervisor.new_group())?, Arc::new(Budget::new(config.limits)));
         let protocols = &config.receivers.otlp.protocols;
         let mut receivers = Vec::new();
         for (protocol, settings) in [(Protocol::Grpc, &protocols.grpc), (Protocol::Http, &protocols.http)] {
@@ -105,14 +97,16 @@ impl Server {
             config.api.tls.as_ref(),
         )
         .await?;
-        let api = api::router(shared.clone())?;
+        // The probes say nothing that a web page could use, and Kubernetes reaches them under any host name.
+        let api = api::router(shared.store.clone(), probes::metrics(shared.clone()))?
+            .merge(probes::health(shared.clone()));
 
         let mut server = Self {
             addresses: Vec::new(),
             shared,
-            listeners: Tasks::default(),
-            jobs: Tasks::default(),
-            forwarder: Tasks::default(),
+            listeners: supervisor.new_group(),
+            jobs: supervisor.new_group(),
+            forwarder: supervisor.new_group(),
         };
         for (protocol, listener, receiver) in receivers {
             server.addresses.push((protocol.name(), listener.address()));
@@ -121,15 +115,20 @@ impl Server {
             });
         }
         server.addresses.push(("api", api_listener.address()));
-        api_listener
-            .serve(config.limits, &server.listeners, move |request, _| api::handle(api.clone(), request));
+        api_listener.serve(config.limits, &server.listeners, move |request, _| {
+            let answer = api.clone().oneshot(request);
+            async move {
+                let Ok(response) = answer.await;
+                response
+            }
+        });
         if let Some(forwarder) = forwarder {
-            server.forwarder.tracker.spawn(forwarder.run(server.forwarder.stop.clone()));
+            server.forwarder.spawn("forwarding", forwarder.run(server.forwarder.stop.clone()));
         }
-        if let Some(courier) = courier {
-            courier.start(&server.jobs);
+        if let Some(deliverer) = deliverer {
+            deliverer.start(&server.jobs)?;
         }
-        jobs::start(&server.shared, sealer, &server.jobs);
+        jobs::start(&server.shared, sealer, &server.jobs)?;
         Ok(server)
     }
 
@@ -146,27 +145,11 @@ impl Server {
     }
 }
 
-impl Tasks {
-    pub(crate) async fn finish(self) {
-        self.stop.cancel();
-        self.tracker.close();
-        self.tracker.wait().await;
-    }
-}
-
-impl Shared {
-    pub(crate) fn is_draining(&self) -> bool {
-        self.draining.load(Ordering::Relaxed)
-    }
-}
-
 /// Uses the store from async code.
-pub(crate) async fn blocking<T: Send + 'static>(
+async fn with_store<T: Send + 'static>(
     store: &Store,
     work: impl FnOnce(&Store) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let store = store.clone();
-    tokio::task::spawn_blocking(move || work(&store))
-        .await
-        .map_err(|error| StoreError::Unavailable(error.to_string()))?
+    blocking(move || work(&store)).await
 }

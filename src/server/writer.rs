@@ -5,11 +5,13 @@ use std::sync::{Arc, mpsc};
 
 use tokio::sync::oneshot;
 
+use super::Shared;
 use super::receiver::Reservation;
-use super::{Shared, Trouble};
 use crate::capture::Batch;
 use crate::error::{Error, StoreError};
+use crate::failure_log::FailureLog;
 use crate::otlp::item::Refusal;
+use crate::tasks::Tasks;
 
 #[derive(Clone)]
 pub(super) struct Writer(mpsc::Sender<(Batch, Waiter)>);
@@ -38,10 +40,10 @@ struct Waiter {
 
 impl Writer {
     /// The thread ends when the last clone is dropped.
-    pub(super) fn start(shared: Arc<Shared>) -> std::io::Result<Self> {
+    pub(super) fn start(shared: Arc<Shared>, tasks: &Tasks) -> Result<Self, Error> {
         let (sender, receiver) = mpsc::channel();
-        std::thread::Builder::new().name("writer".into()).spawn(move || {
-            let mut trouble = Trouble::default();
+        tasks.spawn_thread("writer", move || {
+            let mut trouble = FailureLog::default();
             while let Ok(first) = receiver.recv() {
                 let (batches, waiters) = std::iter::once(first).chain(receiver.try_iter()).unzip();
                 commit(&shared, batches, waiters, &mut trouble);
@@ -67,7 +69,7 @@ impl Stored {
     }
 }
 
-fn commit(shared: &Shared, mut batches: Vec<Batch>, waiters: Vec<Waiter>, trouble: &mut Trouble) {
+fn commit(shared: &Shared, mut batches: Vec<Batch>, waiters: Vec<Waiter>, trouble: &mut FailureLog) {
     let queue = shared.store.config().exporters.any().map(|exporter| exporter.sending_queue);
     let result = shared.recorder.commit(&mut batches, queue);
     // Damage to one run must not fail the requests that happened to come with it.

@@ -3,20 +3,27 @@
 //! Each call takes many rows, so that a database across a network needs few round trips.
 
 use std::path::Path;
+use std::time::Duration;
 
 use crate::error::{Error, Result};
 use crate::evidence::{PublicKey, RunId};
 
-/// Milliseconds since 1970.
+/// Milliseconds: since 1970 for a time, or else the length of a wait.
 pub(crate) type Millis = i64;
 
+/// SQLite or PostgreSQL. `Database` explains the methods that it passes on.
 pub(super) trait Backend: Send + Sync {
     fn begin(&self, access: Access) -> Result<Box<dyn Connection + '_>>;
 
-    /// Whether this process holds the job, which one process at a time should do. It keeps the job while it keeps asking.
+    /// The store's version, or `None` for a database without our tables.
+    fn version(&self) -> Result<Option<i64>>;
+
+    /// Where the database is, in words for a message.
+    fn place(&self) -> String;
+
+    /// Takes the job if no other process has it. A process keeps a job for as long as it keeps asking.
     fn lead(&self, job: Job) -> Result<bool>;
 
-    /// A number that changes whenever the database may have been replaced under this process.
     fn incarnation(&self) -> Result<i64> {
         Ok(0)
     }
@@ -24,25 +31,27 @@ pub(super) trait Backend: Send + Sync {
     /// Returns when every transaction that has been told [`Found::Absent`] so far has ended.
     fn await_links(&self) -> Result<()>;
 
-    /// Removes what remains of overwritten data from the database's files, as far as it can.
     fn purge(&self) -> Result<()>;
 
-    /// Copies the live store into `folder`.
-    fn backup(&self, folder: &Path) -> Result<()>;
+    fn back_up(&self, folder: &Path) -> Result<()>;
 }
 
+/// What a transaction does, and what its commit promises.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Access {
-    /// One consistent view.
+    /// It reads one consistent view, on a connection of its own, and holds up no writer.
     Read,
-    /// The commit returns after the sync.
+    /// The commit returns once the data is on disk.
     Write,
-    /// A power cut may undo the commit, which must do no harm.
+    /// The commit does not wait for the disk. Use it where it does no harm if a power cut undoes the commit.
     Relaxed,
     /// Like `Write`, and what is deleted is overwritten.
     Erase,
+    /// Like `Write`, on a store of any version, and while no other process migrates it.
+    Migrate,
 }
 
+/// Background work that one process at a time should do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Job {
     Seal = 1,
@@ -52,37 +61,50 @@ pub(crate) enum Job {
 }
 
 /// One transaction. Dropping it rolls it back.
+///
+/// In statements, parameters are written `$1`, `$2` and so on. `params` holds rows of `width` values each.
 pub(super) trait Connection {
-    /// Runs `sql` for each `width` parameters, or once if `width` is 0. `each` gets every row, and the number
-    /// of the run that gave it.
+    /// Runs `sql` once for each row of parameters, or just once if `width` is 0. `each` gets every result,
+    /// with the index of the parameters that gave it.
     fn query(&mut self, sql: &str, params: &[Param], width: usize, each: &mut EachRow) -> Result<()>;
 
-    /// Adds rows of `width` values. `into` is a table with its columns in brackets.
-    fn insert(&mut self, into: &str, params: &[Param], width: usize) -> Result<()>;
+    /// Like `query`. A backend may answer for all rows of parameters with one statement.
+    fn look_up(&mut self, lookup: Lookup, params: &[Param], width: usize, each: &mut EachRow) -> Result<()> {
+        self.query(&lookup.sql(placeholder), params, width, each)
+    }
+
+    /// Adds rows. `into` is a table with its columns in brackets.
+    fn insert(&mut self, into: &str, params: &[Param], width: usize) -> Result<()> {
+        self.query(&insert_sql(into, width), params, width, &mut |_, _| Ok(()))
+    }
 
     fn commit(self: Box<Self>) -> Result<()>;
 
     fn now(&mut self) -> Result<Millis>;
 
-    /// The schema's version, or `None` for an empty database, which then gets the tables in `create`.
-    fn version(&mut self, create: Option<&str>) -> Result<Option<i64>>;
+    /// The store's version, which cannot change before this transaction ends. `None` if there are no tables.
+    fn version(&mut self) -> Result<Option<i64>>;
 
-    /// The first of `count` ids in the vault that follow each other and that no one else gets.
+    /// Runs this database's side of a migration.
+    fn change_tables(&mut self, script: Script) -> Result<()>;
+
+    /// Reserves `count` consecutive ids in the vault, and returns the first.
     fn reserve_vault_ids(&mut self, count: usize) -> Result<i64>;
 
-    /// The row of `counters` that this connection adds to.
+    /// Which rows of `counters` this connection adds to. No other connection that is open has the same.
     fn slot(&self) -> i64;
 
-    /// Locks each trace's run until the end of the transaction. `traces` is sorted, and says which to create.
-    fn lock_runs(&mut self, traces: &[(RunId, bool)]) -> Result<Vec<Found>>;
+    /// Locks the runs until the end of the transaction. They must be sorted by id.
+    fn lock_runs(&mut self, runs: &[WantedRun]) -> Result<Vec<Found>>;
 
     /// Keeps the records of traces that are not runs.
-    fn put_links(&mut self, links: &[(RunId, &[u8])], now: Millis) -> Result<()>;
+    fn put_links(&mut self, links: &[ParentLinks<&[u8]>], now: Millis) -> Result<()>;
 
     /// The records kept for `traces`, oldest first.
-    fn links(&mut self, traces: &[RunId]) -> Result<Vec<(RunId, Vec<u8>)>>;
+    fn links(&mut self, traces: &[RunId]) -> Result<Vec<ParentLinks>>;
 
-    /// Stores `values` one after another outside the tables and gives the first one's address, if that is cheaper.
+    /// Stores `values` one after another outside the tables, and returns the first one's address.
+    /// `None` means that they are better kept in their rows.
     fn spill(&mut self, _stream: Stream, _values: &[&[u8]]) -> Result<Option<i64>> {
         Ok(None)
     }
@@ -96,6 +118,73 @@ pub(super) trait Connection {
     fn release(&mut self, _stream: Stream, _extents: &[Extent]) -> Result<()> {
         Ok(())
     }
+}
+
+/// One migration's statements, as each database spells them.
+#[derive(Clone, Copy)]
+pub(super) struct Script {
+    pub(super) sqlite: &'static str,
+    pub(super) postgres: &'static str,
+}
+
+/// A query for the rows with given keys. Its parts are apart, so that each backend can build its best statement.
+#[derive(Clone, Copy)]
+pub(super) struct Lookup<'a> {
+    pub(super) columns: &'a str,
+    pub(super) table: &'a str,
+    pub(super) by: By<'a>,
+}
+
+/// What one row of a lookup's parameters means.
+#[derive(Clone, Copy)]
+pub(super) enum By<'a> {
+    /// A value for each of these columns.
+    Equal(&'a [&'a str]),
+    /// The first value of this column, and the first that is too high. The results come in that column's order.
+    Range(&'a str),
+}
+
+/// A run to lock.
+#[derive(Clone, Copy)]
+pub(super) struct WantedRun {
+    pub(super) id: RunId,
+    /// Whether to make its row if there is none.
+    pub(super) create: bool,
+}
+
+/// The records of some spans of a trace that was not a run when they arrived.
+pub(crate) struct ParentLinks<Records = Vec<u8>> {
+    pub(crate) trace: RunId,
+    pub(crate) records: Records,
+}
+
+impl Lookup<'_> {
+    /// The statement for one row of parameters. `parameter` spells each of them, given its number from 1.
+    pub(super) fn sql(self, parameter: impl Fn(usize) -> String) -> String {
+        let condition = match self.by {
+            By::Equal(keys) => {
+                let tests = (1..).zip(keys).map(|(number, key)| format!("{key} = {}", parameter(number)));
+                tests.collect::<Vec<_>>().join(" AND ")
+            }
+            By::Range(key) => {
+                format!("{key} >= {} AND {key} < {} ORDER BY {key}", parameter(1), parameter(2))
+            }
+        };
+        format!("SELECT {} FROM {} WHERE {condition}", self.columns, self.table)
+    }
+}
+
+/// The statement that adds one row of `width` values.
+pub(super) fn insert_sql(into: &str, width: usize) -> String {
+    format!("INSERT INTO {into} VALUES ({})", (1..=width).map(placeholder).collect::<Vec<_>>().join(", "))
+}
+
+pub(super) fn placeholder(number: usize) -> String {
+    format!("${number}")
+}
+
+pub(crate) fn millis(duration: Duration) -> Millis {
+    duration.as_millis().min(1 << 60) as Millis
 }
 
 /// Large values that are deleted at about the same time.
@@ -116,13 +205,16 @@ pub(super) struct Extent {
 
 pub(super) type EachRow<'a> = dyn FnMut(usize, &dyn Row) -> Result<()> + 'a;
 
+/// What locking a run found.
 #[derive(Clone, Copy)]
 pub(super) enum Found {
+    /// It has no row, and none was to be made.
     Absent,
     /// The number of a run whose row the caller is to insert.
     Free(i64),
     /// The number of a run whose row was inserted just now, with nothing but its trace.
     Blank(i64),
+    /// The number of a run that had a row already.
     Stored(i64),
 }
 

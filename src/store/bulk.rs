@@ -28,36 +28,34 @@ pub(super) fn extent(row: &dyn Row, first: usize) -> Result<Option<Extent>> {
     Ok(row.get::<Option<i64>>(first + 1)?.map(|address| Extent { address, size }))
 }
 
-impl Tx<'_> {
-    /// The three columns for each of `values`.
-    pub(super) fn place<'v>(&mut self, stream: Stream, values: &[&'v [u8]]) -> Result<Vec<[Param<'v>; 3]>> {
-        let mut next = self.0.spill(stream, values)?;
-        let columns = |value: &&'v [u8]| {
-            let address = next;
-            next = next.map(|address| address + value.len() as i64);
-            row![value.len(), address, if address.is_some() { &value[..0] } else { *value }]
-        };
-        Ok(values.iter().map(columns).collect())
-    }
+/// The three columns for each of `values`.
+pub(super) fn place<'v>(tx: &mut Tx, stream: Stream, values: &[&'v [u8]]) -> Result<Vec<[Param<'v>; 3]>> {
+    let mut next = tx.connection.spill(stream, values)?;
+    let columns = |value: &&'v [u8]| {
+        let address = next;
+        next = next.map(|address| address + value.len() as i64);
+        row![value.len(), address, if address.is_some() { &value[..0] } else { *value }]
+    };
+    Ok(values.iter().map(columns).collect())
+}
 
-    /// Appends the value to `out`.
-    pub(super) fn load(&mut self, value: Bulk, out: &mut Vec<u8>) -> Result<()> {
-        match value {
-            Bulk::Inline(bytes) => out.extend(bytes),
-            Bulk::Outside(extent) => self.0.fetch(extent, out)?,
-        }
-        Ok(())
+/// Appends the value to `out`.
+pub(super) fn load(tx: &mut Tx, value: Bulk, out: &mut Vec<u8>) -> Result<()> {
+    match value {
+        Bulk::Inline(bytes) => out.extend(bytes),
+        Bulk::Outside(extent) => tx.connection.fetch(extent, out)?,
     }
+    Ok(())
+}
 
-    /// Runs a `DELETE` that returns sizes and addresses, and frees what they point to. Returns the total size.
-    pub(super) fn delete_bulk<const N: usize>(
-        &mut self,
-        stream: Stream,
-        sql: &str,
-        rows: &[[Param; N]],
-    ) -> Result<u64> {
-        let deleted: Vec<(u64, _)> = self.all(sql, rows, |row| Ok((row.get(0)?, extent(row, 0)?)))?;
-        self.0.release(stream, &deleted.iter().filter_map(|(_, extent)| *extent).collect::<Vec<_>>())?;
-        Ok(deleted.iter().map(|(size, _)| size).sum())
-    }
+/// Runs a `DELETE` that returns sizes and addresses, and frees what they point to. Returns the total size.
+pub(super) fn delete<const N: usize>(
+    tx: &mut Tx,
+    stream: Stream,
+    sql: &str,
+    rows: &[[Param; N]],
+) -> Result<u64> {
+    let deleted: Vec<(u64, _)> = tx.all(sql, rows, |row| Ok((row.get(0)?, extent(row, 0)?)))?;
+    tx.connection.release(stream, &deleted.iter().filter_map(|(_, extent)| *extent).collect::<Vec<_>>())?;
+    Ok(deleted.iter().map(|(size, _)| size).sum())
 }

@@ -1,10 +1,9 @@
-//! Scrubbed copies that wait for the next hop, and counts of what scrubbing withheld.
+//! Scrubbed copies that wait for the next hop.
 
-use super::backend::{Param, Stream, row};
-use super::bulk::Bulk;
+use super::backend::{By, Lookup, Param, Stream, row};
+use super::bulk::{self, Bulk};
 use super::tx::Tx;
-use crate::capture::scrub::MAX_COUNTED_KEYS;
-use crate::capture::{Copy, MAX_COPY};
+use crate::capture::{MAX_COPY, ScrubbedCopy};
 use crate::error::{Error, Result, StoreError};
 use crate::otlp::Signal;
 
@@ -12,129 +11,115 @@ use crate::otlp::Signal;
 const BATCH: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Shelf {
-    Queue,
+pub(crate) enum CopyQueue {
+    /// What waits to be sent to the next hop.
+    Outgoing,
     /// What the next hop refused for good.
     SetAside,
 }
 
 /// A copy whose bytes have not been read.
-pub(crate) struct Shelved {
+pub(crate) struct QueuedCopy {
     pub(crate) id: i64,
     pub(crate) signal: Signal,
     pub(crate) size: usize,
 }
 
-impl Shelf {
+impl CopyQueue {
     fn stream(self) -> Stream {
         match self {
-            Self::Queue => Stream::Queue,
+            Self::Outgoing => Stream::Queue,
             Self::SetAside => Stream::SetAside,
         }
     }
 
     fn table(self) -> &'static str {
         match self {
-            Self::Queue => "queue",
+            Self::Outgoing => "queue",
             Self::SetAside => "set_aside",
         }
     }
 }
 
-impl Tx<'_> {
-    pub(crate) fn shelve(&mut self, shelf: Shelf, copies: &[&Copy]) -> Result<()> {
-        let placed =
-            self.place(shelf.stream(), &copies.iter().map(|copy| &copy.request[..]).collect::<Vec<_>>())?;
-        let rows = copies
-            .iter()
-            .zip(placed)
-            .map(|(copy, [size, address, bytes])| row![copy.signal as i64, size, address, bytes]);
-        self.insert(&format!("{} (signal, size, address, bytes)", shelf.table()), &rows.collect::<Vec<_>>())?;
-        self.count(shelf, copies.iter().map(|copy| copy.request.len() as i64).sum())
-    }
-
-    /// The bytes on these shelves.
-    pub(crate) fn shelved(&mut self, shelves: &[Shelf]) -> Result<u64> {
-        let names: Vec<_> = shelves.iter().map(|shelf| row![shelf.table()]).collect();
-        let slots: Vec<i64> =
-            self.all("SELECT total FROM counters WHERE name = $1", &names, |row| row.get(0))?;
-        Ok(slots.into_iter().sum::<i64>().max(0).cast_unsigned())
-    }
-
-    /// The oldest copies, until their sizes reach `bytes`.
-    pub(crate) fn oldest(&mut self, shelf: Shelf, bytes: u64) -> Result<Vec<Shelved>> {
-        let sql = format!("SELECT id, signal, size FROM {} ORDER BY id LIMIT $1", shelf.table());
-        let mut copies = self.all(&sql, &[row![if bytes == 0 { 0 } else { BATCH }]], |row| {
-            let signal = Signal::ALL
-                .get(row.get::<usize>(1)?)
-                .ok_or_else(|| Error::damaged("a queued copy has no signal"))?;
-            Ok(Shelved { id: row.get(0)?, signal: *signal, size: row.get(2)? })
-        })?;
-        let mut taken = 0;
-        copies.retain(|copy| {
-            taken += copy.size as u64;
-            taken - (copy.size as u64) < bytes
-        });
-        Ok(copies)
-    }
-
-    /// Copies of one signal as one request, since protobuf messages join by concatenation.
-    pub(crate) fn joined(&mut self, shelf: Shelf, copies: &[Shelved]) -> Result<Vec<u8>> {
-        let sql = format!("SELECT size, address, bytes FROM {} WHERE id = $1", shelf.table());
-        let mut request = Vec::with_capacity(copies.iter().map(|copy| copy.size.min(MAX_COPY)).sum());
-        for value in self.all(&sql, &ids(copies), |row| Bulk::read(row, 0))? {
-            let before = request.len();
-            match self.load(value, &mut request) {
-                // It must not hold up the copies behind it.
-                Err(error @ Error::Store(StoreError::Damaged(_))) => {
-                    tracing::error!("a queued copy is lost: {error}");
-                    request.truncate(before);
-                }
-                result => result?,
-            }
-        }
-        Ok(request)
-    }
-
-    /// Returns the bytes that were removed.
-    pub(crate) fn unshelve(&mut self, shelf: Shelf, copies: &[Shelved]) -> Result<u64> {
-        let sql = format!("DELETE FROM {} WHERE id = $1 RETURNING size, address", shelf.table());
-        let size = self.delete_bulk(shelf.stream(), &sql, &ids(copies))?;
-        self.count(shelf, -size.cast_signed())?;
-        Ok(size)
-    }
-
-    /// Moves copies to the end of the other shelf.
-    pub(crate) fn reshelve(&mut self, from: Shelf, to: Shelf, copies: &[Shelved]) -> Result<u64> {
-        let read = |copy: &Shelved| {
-            Ok(Copy { signal: copy.signal, request: self.joined(from, std::slice::from_ref(copy))? })
-        };
-        let moved: Vec<_> = copies.iter().map(read).collect::<Result<_>>()?;
-        self.shelve(to, &moved.iter().collect::<Vec<_>>())?;
-        self.unshelve(from, copies)
-    }
-
-    /// `counts` must be sorted, so that two transactions cannot wait for each other.
-    pub(crate) fn count_withheld<'k>(&mut self, counts: impl Iterator<Item = (&'k str, u64)>) -> Result<()> {
-        let sql = "INSERT INTO withheld SELECT $1, $2 \
-                   WHERE EXISTS (SELECT 1 FROM withheld WHERE key = $1) OR (SELECT count(*) FROM withheld) < $3 \
-                   ON CONFLICT (key) DO UPDATE SET total = withheld.total + excluded.total";
-        self.execute(sql, &counts.map(|(key, count)| row![key, count, MAX_COUNTED_KEYS]).collect::<Vec<_>>())
-    }
-
-    pub(crate) fn withheld(&mut self) -> Result<Vec<(String, u64)>> {
-        self.all("SELECT key, total FROM withheld ORDER BY total DESC, key", &[[]], |row| {
-            Ok((row.get(0)?, row.get(1)?))
-        })
-    }
-
-    fn count(&mut self, shelf: Shelf, bytes: i64) -> Result<()> {
-        let sql = "INSERT INTO counters VALUES ($1, $2, $3) ON CONFLICT (name, slot) DO UPDATE SET total = counters.total + excluded.total";
-        let slot = self.0.slot();
-        if bytes == 0 { Ok(()) } else { self.execute(sql, &[row![shelf.table(), slot, bytes]]) }
-    }
+pub(crate) fn push(tx: &mut Tx, queue: CopyQueue, copies: &[&ScrubbedCopy]) -> Result<()> {
+    let placed =
+        bulk::place(tx, queue.stream(), &copies.iter().map(|copy| &copy.request[..]).collect::<Vec<_>>())?;
+    let rows = copies
+        .iter()
+        .zip(placed)
+        .map(|(copy, [size, address, bytes])| row![copy.signal as i64, size, address, bytes]);
+    tx.insert(&format!("{} (signal, size, address, bytes)", queue.table()), &rows.collect::<Vec<_>>())?;
+    add_to_size(tx, queue, copies.iter().map(|copy| copy.request.len() as i64).sum())
 }
 
-fn ids(copies: &[Shelved]) -> Vec<[Param<'static>; 1]> {
+/// The bytes on these shelves.
+pub(crate) fn size(tx: &mut Tx, queues: &[CopyQueue]) -> Result<u64> {
+    let names: Vec<_> = queues.iter().map(|queue| row![queue.table()]).collect();
+    let slots: Vec<i64> = tx.all("SELECT total FROM counters WHERE name = $1", &names, |row| row.get(0))?;
+    Ok(slots.into_iter().sum::<i64>().max(0).cast_unsigned())
+}
+
+/// The oldest copies, until their sizes reach `bytes`.
+pub(crate) fn oldest(tx: &mut Tx, queue: CopyQueue, bytes: u64) -> Result<Vec<QueuedCopy>> {
+    let sql = format!("SELECT id, signal, size FROM {} ORDER BY id LIMIT $1", queue.table());
+    let mut copies = tx.all(&sql, &[row![if bytes == 0 { 0 } else { BATCH }]], |row| {
+        let signal = Signal::ALL
+            .get(row.get::<usize>(1)?)
+            .ok_or_else(|| Error::damaged("a queued copy has no signal"))?;
+        Ok(QueuedCopy { id: row.get(0)?, signal: *signal, size: row.get(2)? })
+    })?;
+    let mut taken = 0;
+    copies.retain(|copy| {
+        taken += copy.size as u64;
+        taken - (copy.size as u64) < bytes
+    });
+    Ok(copies)
+}
+
+/// Copies of one signal as one request, since protobuf messages join by concatenation.
+pub(crate) fn joined(tx: &mut Tx, queue: CopyQueue, copies: &[QueuedCopy]) -> Result<Vec<u8>> {
+    let lookup = Lookup { columns: "size, address, bytes", table: queue.table(), by: By::Equal(&["id"]) };
+    let mut values = Vec::new();
+    tx.look_up(lookup, &ids(copies), |_, row| Bulk::read(row, 0).map(|value| values.push(value)))?;
+    let mut request = Vec::with_capacity(copies.iter().map(|copy| copy.size.min(MAX_COPY)).sum());
+    for value in values {
+        let before = request.len();
+        match bulk::load(tx, value, &mut request) {
+            // It must not hold up the copies behind it.
+            Err(error @ Error::Store(StoreError::Damaged(_))) => {
+                tracing::error!("a queued copy is lost: {error}");
+                request.truncate(before);
+            }
+            result => result?,
+        }
+    }
+    Ok(request)
+}
+
+/// Returns the bytes that were removed.
+pub(crate) fn remove(tx: &mut Tx, queue: CopyQueue, copies: &[QueuedCopy]) -> Result<u64> {
+    let sql = format!("DELETE FROM {} WHERE id = $1 RETURNING size, address", queue.table());
+    let size = bulk::delete(tx, queue.stream(), &sql, &ids(copies))?;
+    add_to_size(tx, queue, -size.cast_signed())?;
+    Ok(size)
+}
+
+/// Moves copies to the end of the other shelf.
+pub(crate) fn transfer(tx: &mut Tx, from: CopyQueue, to: CopyQueue, copies: &[QueuedCopy]) -> Result<u64> {
+    let read = |copy: &QueuedCopy| {
+        Ok(ScrubbedCopy { signal: copy.signal, request: joined(tx, from, std::slice::from_ref(copy))? })
+    };
+    let moved: Vec<_> = copies.iter().map(read).collect::<Result<_>>()?;
+    push(tx, to, &moved.iter().collect::<Vec<_>>())?;
+    remove(tx, from, copies)
+}
+
+fn add_to_size(tx: &mut Tx, queue: CopyQueue, bytes: i64) -> Result<()> {
+    let sql = "INSERT INTO counters VALUES ($1, $2, $3) ON CONFLICT (name, slot) DO UPDATE SET total = counters.total + excluded.total";
+    let slot = tx.connection.slot();
+    if bytes == 0 { Ok(()) } else { tx.execute(sql, &[row![queue.table(), slot, bytes]]) }
+}
+
+fn ids(copies: &[QueuedCopy]) -> Vec<[Param<'static>; 1]> {
     copies.iter().map(|copy| row![copy.id]).collect()
 }

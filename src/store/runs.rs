@@ -2,7 +2,7 @@
 
 use compact_str::CompactString;
 
-use super::backend::{Found, Millis, Row, row};
+use super::backend::{By, Found, Lookup, Millis, Row, WantedRun, row};
 use super::tx::Tx;
 use crate::error::{Error, Result};
 use crate::evidence::{Hash, ReceiptId, RunId, Verdict};
@@ -84,168 +84,169 @@ pub(crate) struct Backlog {
     pub(crate) set_aside: u64,
 }
 
-impl Tx<'_> {
-    /// `traces` must be sorted, so that two transactions cannot wait for each other. It says which to create.
-    pub(crate) fn lock_runs(&mut self, traces: &[(RunId, bool)]) -> Result<Vec<Option<RunRow>>> {
-        let found = self.0.lock_runs(traces)?;
-        let stored =
-            found.iter().filter_map(|found| if let Found::Stored(no) = found { Some(*no) } else { None });
-        let mut stored = self.runs(&stored.collect::<Vec<_>>())?.into_iter();
-        let row = |(found, &(id, _))| match found {
-            Found::Absent => None,
-            Found::Free(no) => Some(RunRow { no, id, is_new: true, ..RunRow::default() }),
-            Found::Blank(no) => Some(RunRow { no, id, ..RunRow::default() }),
-            Found::Stored(_) => stored.next(),
-        };
-        Ok(found.into_iter().zip(traces).map(row).collect())
-    }
+/// Locks those of the runs that exist, until the transaction ends. There is one result for each id.
+///
+/// `ids` must be sorted, so that two transactions cannot wait for each other.
+pub(crate) fn lock(tx: &mut Tx, ids: &[RunId]) -> Result<Vec<Option<RunRow>>> {
+    lock_or_create(tx, &ids.iter().map(|&id| WantedRun { id, create: false }).collect::<Vec<_>>())
+}
 
-    pub(crate) fn runs(&mut self, numbers: &[i64]) -> Result<Vec<RunRow>> {
-        let params: Vec<_> = numbers.iter().map(|&no| row![no]).collect();
-        let runs = self.all(&format!("SELECT {COLUMNS} FROM runs WHERE no = $1"), &params, read)?;
-        if runs.len() == numbers.len() { Ok(runs) } else { Err(Error::damaged("a run's row is missing")) }
-    }
+/// Like [`lock`], and gives a blank row for each missing run that is to be created.
+pub(super) fn lock_or_create(tx: &mut Tx, traces: &[WantedRun]) -> Result<Vec<Option<RunRow>>> {
+    let found = tx.connection.lock_runs(traces)?;
+    let stored =
+        found.iter().filter_map(|found| if let Found::Stored(no) = found { Some(*no) } else { None });
+    let mut stored = by_number(tx, &stored.collect::<Vec<_>>())?.into_iter();
+    let row = |(found, &WantedRun { id, .. })| match found {
+        Found::Absent => None,
+        Found::Free(no) => Some(RunRow { no, id, is_new: true, ..RunRow::default() }),
+        Found::Blank(no) => Some(RunRow { no, id, ..RunRow::default() }),
+        Found::Stored(_) => stored.next(),
+    };
+    Ok(found.into_iter().zip(traces).map(row).collect())
+}
 
-    /// The numbers of up to two runs whose ids are in the range.
-    pub(crate) fn runs_between(&mut self, low: &[u8; 16], high: &[u8; 16]) -> Result<Vec<i64>> {
-        self.all(
-            &format!(
-                "SELECT no FROM runs_by_trace AS found WHERE trace BETWEEN $1 AND $2 \
-                 AND (SELECT {IS_RUN} FROM runs WHERE runs.no = found.no) LIMIT 2"
-            ),
-            &[row![low, high]],
-            |row| row.get(0),
-        )
-    }
+pub(crate) fn by_number(tx: &mut Tx, numbers: &[i64]) -> Result<Vec<RunRow>> {
+    let params: Vec<_> = numbers.iter().map(|&no| row![no]).collect();
+    let mut runs = Vec::with_capacity(numbers.len());
+    let lookup = Lookup { columns: COLUMNS, table: "runs", by: By::Equal(&["no"]) };
+    tx.look_up(lookup, &params, |_, row| read(row).map(|run| runs.push(run)))?;
+    if runs.len() == numbers.len() { Ok(runs) } else { Err(Error::damaged("a run's row is missing")) }
+}
 
-    pub(crate) fn due_runs(&mut self, by: Millis, limit: usize) -> Result<Vec<RunRow>> {
-        self.all(
-            &format!("SELECT {COLUMNS} FROM runs WHERE due <= $1 ORDER BY due LIMIT $2"),
-            &[row![by, limit]],
-            read,
-        )
-    }
+/// The numbers of up to two runs whose ids are in the range.
+pub(crate) fn between(tx: &mut Tx, low: &[u8; 16], high: &[u8; 16]) -> Result<Vec<i64>> {
+    tx.all(
+        &format!(
+            "SELECT no FROM runs_by_trace AS found WHERE trace BETWEEN $1 AND $2 \
+             AND (SELECT {IS_RUN} FROM runs WHERE runs.no = found.no) LIMIT 2"
+        ),
+        &[row![low, high]],
+        |row| row.get(0),
+    )
+}
 
-    /// The newest selected runs whose numbers are below `before`.
-    pub(crate) fn list_runs(
-        &mut self,
-        selection: &Selection,
-        before: i64,
-        limit: usize,
-    ) -> Result<Vec<RunRow>> {
-        let sql = format!(
-            "SELECT {COLUMNS} FROM runs WHERE no < $1 AND {IS_RUN} AND last_seen >= $2 AND first_seen < $3 \
-             AND (service = $4 OR $4 IS NULL) AND (conversation = $5 OR $5 IS NULL) ORDER BY no DESC LIMIT $6"
-        );
-        let (since, until) = (selection.since.unwrap_or(Millis::MIN), selection.until.unwrap_or(Millis::MAX));
-        self.all(
-            &sql,
-            &[row![before, since, until, selection.service, selection.conversation.map(|tag| tag.0), limit]],
-            read,
-        )
-    }
+pub(crate) fn due(tx: &mut Tx, by: Millis, limit: usize) -> Result<Vec<RunRow>> {
+    tx.all(
+        &format!("SELECT {COLUMNS} FROM runs WHERE due <= $1 ORDER BY due LIMIT $2"),
+        &[row![by, limit]],
+        read,
+    )
+}
 
-    /// The oldest runs whose numbers are above `after`.
-    pub(crate) fn runs_after(&mut self, after: i64, limit: usize) -> Result<Vec<RunRow>> {
-        self.all(
-            &format!("SELECT {COLUMNS} FROM runs WHERE no > $1 ORDER BY no LIMIT $2"),
-            &[row![after, limit]],
-            read,
-        )
-    }
+/// The newest selected runs whose numbers are below `before`.
+pub(crate) fn list(tx: &mut Tx, selection: &Selection, before: i64, limit: usize) -> Result<Vec<RunRow>> {
+    let sql = format!(
+        "SELECT {COLUMNS} FROM runs WHERE no < $1 AND {IS_RUN} AND last_seen >= $2 AND first_seen < $3 \
+         AND (service = $4 OR $4 IS NULL) AND (conversation = $5 OR $5 IS NULL) ORDER BY no DESC LIMIT $6"
+    );
+    let (since, until) = (selection.since.unwrap_or(Millis::MIN), selection.until.unwrap_or(Millis::MAX));
+    tx.all(
+        &sql,
+        &[row![before, since, until, selection.service, selection.conversation.map(|tag| tag.0), limit]],
+        read,
+    )
+}
 
-    pub(crate) fn backlog(&mut self) -> Result<Backlog> {
-        let sql = "SELECT (SELECT min(due) FROM runs WHERE due IS NOT NULL), \
-                   (SELECT count(*) FROM runs WHERE failures > 0 AND failures >= $1)";
-        let backlog = self.first(sql, row![MAX_FAILURES], |row| {
-            Ok(Backlog { earliest_due: row.get(0)?, set_aside: row.get(1)? })
-        })?;
-        Ok(backlog.unwrap_or_default())
-    }
+/// The oldest runs whose numbers are above `after`.
+pub(crate) fn after(tx: &mut Tx, after: i64, limit: usize) -> Result<Vec<RunRow>> {
+    tx.all(
+        &format!("SELECT {COLUMNS} FROM runs WHERE no > $1 ORDER BY no LIMIT $2"),
+        &[row![after, limit]],
+        read,
+    )
+}
 
-    /// Makes runs due that a clock step put into the future. Returns whether there may be more.
-    pub(crate) fn reschedule(&mut self) -> Result<bool> {
-        let now = self.now()?;
-        self.change_runs("due > $1 AND last_seen > $1", now + 1000, |run| {
-            (run.due, run.last_seen, run.opened) = (run.due.map(|_| now), now, now);
-        })
-    }
+pub(crate) fn backlog(tx: &mut Tx) -> Result<Backlog> {
+    let sql = "SELECT (SELECT min(due) FROM runs WHERE due IS NOT NULL), \
+               (SELECT count(*) FROM runs WHERE failures > 0 AND failures >= $1)";
+    let backlog = tx.first(sql, row![MAX_FAILURES], |row| {
+        Ok(Backlog { earliest_due: row.get(0)?, set_aside: row.get(1)? })
+    })?;
+    Ok(backlog.unwrap_or_default())
+}
 
-    /// Has the sealer look at open runs within `wait`. Returns whether there may be more.
-    pub(crate) fn look_again(&mut self, wait: Millis) -> Result<bool> {
-        let time = self.now()? + wait;
-        self.change_runs("due > $1 AND failures = 0", time, |run| run.due = run.due.map(|due| due.min(time)))
-    }
+/// Makes runs due that a clock step put into the future. Returns whether there may be more.
+pub(crate) fn reschedule(tx: &mut Tx) -> Result<bool> {
+    let now = tx.now()?;
+    change_some(tx, "due > $1 AND last_seen > $1", now + 1000, |run| {
+        (run.due, run.last_seen, run.opened) = (run.due.map(|_| now), now, now);
+    })
+}
 
-    /// Changes some of the runs that meet `condition` at `time`. A single UPDATE would lock them out of order,
-    /// and keep them from other replicas for too long.
-    fn change_runs(&mut self, condition: &str, time: Millis, change: impl Fn(&mut RunRow)) -> Result<bool> {
-        let sql = format!("SELECT trace FROM runs WHERE {condition} ORDER BY due DESC LIMIT $2");
-        let mut traces =
-            self.all(&sql, &[row![time, CHANGED_AT_ONCE]], |row| Ok((RunId(row.get(0)?), false)))?;
-        traces.sort_unstable();
-        let mut runs: Vec<_> = self.lock_runs(&traces)?.into_iter().flatten().collect();
-        runs.iter_mut().for_each(change);
-        self.save_arrivals(runs.iter())?;
-        Ok(runs.len() == CHANGED_AT_ONCE)
-    }
+/// Has the sealer look at open runs within `wait`. Returns whether there may be more.
+pub(crate) fn look_again(tx: &mut Tx, wait: Millis) -> Result<bool> {
+    let time = tx.now()? + wait;
+    change_some(tx, "due > $1 AND failures = 0", time, |run| run.due = run.due.map(|due| due.min(time)))
+}
 
-    /// Writes the columns that arriving spans change, which are all that a receiver may write.
-    pub(super) fn save_arrivals<'r>(&mut self, runs: impl Iterator<Item = &'r RunRow>) -> Result<()> {
-        let (mut new, mut changed) = (Vec::new(), Vec::new());
-        for run in runs {
-            let state = row![
-                run.no,
-                run.first_seen,
-                run.last_seen,
-                run.opened,
-                run.due,
-                run.has_root,
-                run.parts,
-                run.head_parts,
-                run.records
-            ];
-            match run.is_new {
-                true => new.push(std::array::from_fn::<_, 10, _>(|column| {
-                    state.get(column).copied().unwrap_or((&run.id.0).into())
-                })),
-                false => changed.push(state),
-            }
+/// Changes some of the runs that meet `condition` at `time`. A single UPDATE would lock them out of order,
+/// and keep them from other replicas for too long.
+fn change_some(tx: &mut Tx, condition: &str, time: Millis, change: impl Fn(&mut RunRow)) -> Result<bool> {
+    let sql = format!("SELECT trace FROM runs WHERE {condition} ORDER BY due DESC LIMIT $2");
+    let mut traces = tx.all(&sql, &[row![time, CHANGED_AT_ONCE]], |row| row.get(0).map(RunId))?;
+    traces.sort_unstable();
+    let mut runs: Vec<_> = lock(tx, &traces)?.into_iter().flatten().collect();
+    runs.iter_mut().for_each(change);
+    save_arrivals(tx, runs.iter())?;
+    Ok(runs.len() == CHANGED_AT_ONCE)
+}
+
+/// Writes the columns that arriving spans change, which are all that a receiver may write.
+pub(super) fn save_arrivals<'r>(tx: &mut Tx, runs: impl Iterator<Item = &'r RunRow>) -> Result<()> {
+    let (mut new, mut changed) = (Vec::new(), Vec::new());
+    for run in runs {
+        let state = row![
+            run.no,
+            run.first_seen,
+            run.last_seen,
+            run.opened,
+            run.due,
+            run.has_root,
+            run.parts,
+            run.head_parts,
+            run.records
+        ];
+        match run.is_new {
+            true => new.push(std::array::from_fn::<_, 10, _>(|column| {
+                state.get(column).copied().unwrap_or((&run.id.0).into())
+            })),
+            false => changed.push(state),
         }
-        self.insert(
-            "runs (no, first_seen, last_seen, opened, due, has_root, parts, head_parts, records, trace)",
-            &new,
-        )?;
-        let sql = "UPDATE runs SET first_seen = $2, last_seen = $3, opened = $4, due = $5, has_root = $6, parts = $7, \
-                   head_parts = $8, records = $9 WHERE no = $1";
-        self.execute(sql, &changed)
     }
+    tx.insert(
+        "runs (no, first_seen, last_seen, opened, due, has_root, parts, head_parts, records, trace)",
+        &new,
+    )?;
+    let sql = "UPDATE runs SET first_seen = $2, last_seen = $3, opened = $4, due = $5, has_root = $6, parts = $7, \
+               head_parts = $8, records = $9 WHERE no = $1";
+    tx.execute(sql, &changed)
+}
 
-    /// Writes the columns that the sealer changes, for runs that this transaction has locked.
-    pub(crate) fn save_progress(&mut self, runs: &[RunRow]) -> Result<()> {
-        let rows = runs.iter().map(|run| {
-            let latest = run.latest.as_ref();
-            row![
-                run.no,
-                run.opened,
-                run.due,
-                run.revision,
-                run.forced,
-                run.failures,
-                run.problem.as_deref(),
-                run.kept as i64,
-                latest.map(|latest| &latest.receipt_id.0),
-                latest.map(|latest| &latest.digest.0),
-                latest.map(|latest| latest.verdict as i64),
-                latest.map(|latest| latest.calls),
-                latest.and_then(|latest| latest.service.as_deref()),
-                latest.and_then(|latest| latest.conversation).map(|tag| tag.0),
-            ]
-        });
-        let sql = "UPDATE runs SET opened = $2, due = $3, revision = $4, forced = $5, failures = $6, problem = $7, kept = $8, \
-                   receipt_id = $9, digest = $10, verdict = $11, calls = $12, service = $13, conversation = $14 WHERE no = $1";
-        self.execute(sql, &rows.collect::<Vec<_>>())
-    }
+/// Writes the columns that the sealer changes, for runs that this transaction has locked.
+pub(crate) fn save_progress(tx: &mut Tx, runs: &[RunRow]) -> Result<()> {
+    let rows = runs.iter().map(|run| {
+        let latest = run.latest.as_ref();
+        row![
+            run.no,
+            run.opened,
+            run.due,
+            run.revision,
+            run.forced,
+            run.failures,
+            run.problem.as_deref(),
+            run.kept as i64,
+            latest.map(|latest| &latest.receipt_id.0),
+            latest.map(|latest| &latest.digest.0),
+            latest.map(|latest| latest.verdict as i64),
+            latest.map(|latest| latest.calls),
+            latest.and_then(|latest| latest.service.as_deref()),
+            latest.and_then(|latest| latest.conversation).map(|tag| tag.0),
+        ]
+    });
+    let sql = "UPDATE runs SET opened = $2, due = $3, revision = $4, forced = $5, failures = $6, problem = $7, kept = $8, \
+               receipt_id = $9, digest = $10, verdict = $11, calls = $12, service = $13, conversation = $14 WHERE no = $1";
+    tx.execute(sql, &rows.collect::<Vec<_>>())
 }
 
 fn read(row: &dyn Row) -> Result<RunRow> {

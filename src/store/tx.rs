@@ -1,28 +1,25 @@
 //! A transaction, and the few ways in which the store's modules run SQL in it.
 
-use super::backend::{Connection, Millis, Param, Row, row};
+use super::backend::{Connection, Lookup, Millis, Param, Row};
 use crate::error::Result;
 
 /// One transaction. Dropping it rolls it back.
-pub(crate) struct Tx<'s>(pub(super) Box<dyn Connection + 's>);
+pub(crate) struct Tx<'s> {
+    pub(super) connection: Box<dyn Connection + 's>,
+}
 
-impl Tx<'_> {
+impl<'s> Tx<'s> {
+    pub(super) fn new(connection: Box<dyn Connection + 's>) -> Self {
+        Self { connection }
+    }
+
     pub(crate) fn commit(self) -> Result<()> {
-        self.0.commit()
+        self.connection.commit()
     }
 
     /// The store's clock, which all replicas share.
     pub(crate) fn now(&mut self) -> Result<Millis> {
-        self.0.now()
-    }
-
-    pub(crate) fn cursor(&mut self, job: &str) -> Result<Option<i64>> {
-        self.first("SELECT position FROM cursors WHERE job = $1", row![job], |row| row.get(0))
-    }
-
-    pub(crate) fn set_cursor(&mut self, job: &str, position: i64) -> Result<()> {
-        let sql = "INSERT INTO cursors VALUES ($1, $2) ON CONFLICT (job) DO UPDATE SET position = excluded.position";
-        self.execute(sql, &[row![job, position]])
+        self.connection.now()
     }
 
     /// Runs `sql` for each row of parameters.
@@ -34,7 +31,7 @@ impl Tx<'_> {
         if rows.is_empty() {
             return Ok(());
         }
-        self.0.insert(into, rows.as_flattened(), N)
+        self.connection.insert(into, rows.as_flattened(), N)
     }
 
     /// Passes `each` every result, with the index of the parameters that gave it.
@@ -47,9 +44,23 @@ impl Tx<'_> {
         if rows.is_empty() {
             return Ok(());
         }
-        self.0.query(sql, rows.as_flattened(), N, &mut each)
+        self.connection.query(sql, rows.as_flattened(), N, &mut each)
     }
 
+    /// Like [`Self::each`], in as few round trips as the database allows.
+    pub(super) fn look_up<const N: usize>(
+        &mut self,
+        lookup: Lookup,
+        keys: &[[Param; N]],
+        mut each: impl FnMut(usize, &dyn Row) -> Result<()>,
+    ) -> Result<()> {
+        if keys.is_empty() {
+            return Ok(());
+        }
+        self.connection.look_up(lookup, keys.as_flattened(), N, &mut each)
+    }
+
+    /// Every result of `sql`, for each row of parameters.
     pub(super) fn all<T, const N: usize>(
         &mut self,
         sql: &str,

@@ -5,19 +5,20 @@ use std::collections::BTreeSet;
 use anyhow::{Context as _, bail, ensure};
 use hyper::StatusCode;
 
-use super::Line;
+use super::Endpoint;
 use crate::config::Witness;
 use crate::evidence::checkpoint::decimal;
 use crate::evidence::witness::Submission;
 use crate::evidence::{NoteSignature, merkle};
-use crate::store::ledger::Position;
-use crate::store::vouches::Vouch;
-use crate::store::{Access, Store};
+use crate::net::client::Answer;
+use crate::store::ledger::{self, Position};
+use crate::store::vouches::{self, Vouch};
+use crate::store::{Access, Database};
 
 /// Each further try means that another replica was faster.
 const TRIES: usize = 4;
 
-enum Answer {
+enum Reply {
     Cosigned(Vec<NoteSignature>),
     /// The size that it cosigned last.
     Has(u64),
@@ -28,8 +29,8 @@ enum Answer {
 
 /// Submits `checkpoints` of one log in their order. `latest` is the last that the witness is known to have.
 pub(super) fn submit(
-    store: &Store,
-    line: &Line,
+    database: &Database,
+    endpoint: &Endpoint,
     witness: &Witness,
     latest: Option<Position>,
     checkpoints: BTreeSet<Position>,
@@ -39,8 +40,8 @@ pub(super) fn submit(
     let halt = |finding: &str| {
         let reason =
             format!("the witness {} {finding}, so this store was restored or rewritten", witness.key.name);
-        store.with(Access::Write, |tx| tx.halt(log, &reason))?;
-        bail!(crate::Error::Halted(reason))
+        database.with(Access::Write, |tx| ledger::halt(tx, log, &reason))?;
+        bail!(crate::error::Error::Halted(reason))
     };
     let mut old = latest.filter(|latest| latest.log() == log).map_or(0, Position::index);
     'checkpoints: for checkpoint in checkpoints {
@@ -48,26 +49,26 @@ pub(super) fn submit(
             if old > checkpoint.index() {
                 continue 'checkpoints;
             }
-            match ask(store, line, witness, old, checkpoint)? {
-                Answer::Cosigned(lines) => {
+            match ask(database, endpoint, witness, old, checkpoint)? {
+                Reply::Cosigned(lines) => {
                     let (name, vouch) = (witness.key.to_string(), Vouch::Cosignatures(lines));
-                    store.with(Access::Write, |tx| tx.save_vouch(&name, checkpoint, &vouch))?;
+                    database.with(Access::Write, |tx| vouches::save(tx, &name, checkpoint, &vouch))?;
                     old = checkpoint.index();
                     continue 'checkpoints;
                 }
-                Answer::Has(size) if size != old => {
+                Reply::Has(size) if size != old => {
                     // Read after the answer, since another replica may have extended the log meanwhile.
-                    let ours = store.with(Access::Read, |tx| tx.log_size(log))?;
+                    let ours = database.with(Access::Read, |tx| ledger::log_size(tx, log))?;
                     if size > ours {
                         return halt(&format!("has seen {size} entries of this log, which has only {ours}"));
                     }
                     old = size;
                 }
                 // Version 1.0 of the protocol reports another root by naming the size that we sent.
-                Answer::Has(_) | Answer::Fork => return halt("has seen other entries in this log"),
+                Reply::Has(_) | Reply::Fork => return halt("has seen other entries in this log"),
                 // It may have dropped a retired key.
-                Answer::Unknown(_) if checkpoint != newest => continue 'checkpoints,
-                Answer::Unknown(status) => {
+                Reply::Unknown(_) if checkpoint != newest => continue 'checkpoints,
+                Reply::Unknown(status) => {
                     bail!("it answered {status}; give it the keys that `spanseal ledger key` prints")
                 }
             }
@@ -78,18 +79,19 @@ pub(super) fn submit(
 }
 
 fn ask(
-    store: &Store,
-    line: &Line,
+    database: &Database,
+    endpoint: &Endpoint,
     witness: &Witness,
     old: u64,
     checkpoint: Position,
-) -> anyhow::Result<Answer> {
-    let mut submission = store.with(Access::Read, |tx| {
+) -> anyhow::Result<Reply> {
+    let mut submission = database.with(Access::Read, |tx| {
         let proof =
-            tx.subtree_roots(checkpoint.log(), merkle::consistency_ranges(old, checkpoint.index()))?;
-        Ok(Submission { old, proof, note: tx.checkpoint(checkpoint)? })
+            ledger::subtree_roots(tx, checkpoint.log(), merkle::consistency_ranges(old, checkpoint.index()))?;
+        Ok(Submission { old, proof, note: ledger::checkpoint(tx, checkpoint)? })
     })?;
-    let (status, body) = line.post("text/plain; charset=utf-8", submission.to_string().into())?;
+    let Answer { status, body } =
+        endpoint.post("text/plain; charset=utf-8", submission.to_string().into())?;
     let body = String::from_utf8_lossy(&body);
     Ok(match status {
         StatusCode::OK => {
@@ -101,14 +103,14 @@ fn ask(
                 submission.note.cosigned_at(&witness.key)?.is_some(),
                 "it did not cosign with the configured `key`"
             );
-            Answer::Cosigned(lines)
+            Reply::Cosigned(lines)
         }
         StatusCode::CONFLICT => {
-            Answer::Has(decimal(body.trim_end()).context("it answered 409 without a size")?)
+            Reply::Has(decimal(body.trim_end()).context("it answered 409 without a size")?)
         }
         // With nothing to extend, nothing can be a fork.
-        StatusCode::UNPROCESSABLE_ENTITY if old > 0 => Answer::Fork,
-        StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => Answer::Unknown(status),
+        StatusCode::UNPROCESSABLE_ENTITY if old > 0 => Reply::Fork,
+        StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => Reply::Unknown(status),
         _ => bail!("it answered {status}"),
     })
 }

@@ -79,7 +79,7 @@ fn merge<'f>(first: usize, spans: &mut [(&Node<'f>, &'f Execution)]) -> Option<A
     let mut passed_on = false;
     for (depth, &(node, call)) in spans.iter().enumerate() {
         let before = decisions.len();
-        decisions.extend(node.says()?.decisions.iter().filter(|decision| is_about(decision, call)));
+        decisions.extend(node.observation()?.decisions.iter().filter(|decision| is_about(decision, call)));
         // A clean MCP span inside the last one that decided shows that the call went on.
         let went_on = depth > 0 && call.layer != Layer::Detail && call.outcome == Outcome::Ok;
         passed_on = decisions.len() == before && (passed_on || went_on);

@@ -10,7 +10,8 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 
 use self::tree::{Node, Top, Tree};
-use super::facts::{Damaged, Fact, Name, Record, RecordId, Says, Sender, Span};
+use super::facts::{Fact, Name, Observation, Sender, Span};
+use super::record::{Damaged, Record, RecordId};
 use crate::evidence::{Code, Commitment, Outcome, Root, Source, SpanId, ToolList};
 use crate::vault::Tag;
 
@@ -29,7 +30,7 @@ struct Log {
     id: RecordId,
     span: Option<SpanId>,
     time: u64,
-    says: Box<Says>,
+    observation: Box<Observation>,
 }
 
 /// What a run's facts amount to.
@@ -88,8 +89,8 @@ impl Facts {
 
     /// Whether the trace is a run. A model's requests and refused spans are kept in case it becomes one.
     pub(crate) fn is_run(&self) -> bool {
-        let of_spans = self.spans.iter().filter_map(|(_, span)| span.says.as_deref());
-        of_spans.chain(self.logs.iter().map(|log| &*log.says)).any(Says::opens_run)
+        let of_spans = self.spans.iter().filter_map(|(_, span)| span.observation.as_deref());
+        of_spans.chain(self.logs.iter().map(|log| &*log.observation)).any(Observation::opens_run)
     }
 
     /// Adds the records in `bytes`, which the store has admitted once each.
@@ -99,7 +100,9 @@ impl Facts {
             self.records += 1;
             match record.fact()? {
                 Fact::Span(span) => self.spans.push((SpanId(record.id.to_be_bytes()), span)),
-                Fact::Log { span, time, says } => self.logs.push(Log { id: record.id, span, time, says }),
+                Fact::Log { span, time, observation } => {
+                    self.logs.push(Log { id: record.id, span, time, observation })
+                }
                 Fact::Refused => drop(self.gaps.insert(Code::DataDropped)),
                 Fact::Conflict => drop(self.gaps.insert(Code::SpanConflict)),
                 Fact::Hidden(commitment) => drop(self.hidden.insert(record.id, commitment)),
@@ -129,10 +132,15 @@ impl Facts {
         ];
         gaps.extend(found.into_iter().filter_map(|(code, raised)| raised.then_some(code)));
 
-        let says = || tree.nodes.iter().filter_map(Node::says).chain(self.logs.iter().map(|log| &*log.says));
+        let observation = || {
+            tree.nodes
+                .iter()
+                .filter_map(Node::observation)
+                .chain(self.logs.iter().map(|log| &*log.observation))
+        };
         let mut dialects = BTreeSet::new();
         let mut last = "";
-        for names in says().map(|says| says.dialects.as_str()) {
+        for names in observation().map(|observation| observation.dialects.as_str()) {
             if std::mem::replace(&mut last, names) != names {
                 dialects.extend(names.split_terminator(' '));
             }
@@ -143,9 +151,9 @@ impl Facts {
             root_sender: root_node.map(|node| &node.span.sender),
             first_sender: lines.iter().find_map(|line| Some(&tree.nodes[line.node?].span.sender)),
             credentials: credentials(&tree),
-            conversation: tree.nodes.iter().find_map(|node| node.says()?.conversation),
-            declared_tools: declared(&tree, root_node, |says| says.declared_tools.as_ref()),
-            declared_calls: declared(&tree, root_node, |says| says.declared_calls),
+            conversation: tree.nodes.iter().find_map(|node| node.observation()?.conversation),
+            declared_tools: declared(&tree, root_node, |observation| observation.declared_tools.as_ref()),
+            declared_calls: declared(&tree, root_node, |observation| observation.declared_calls),
             lines,
             gaps,
             dialects,
@@ -165,7 +173,7 @@ fn credentials<'f>(tree: &Tree<'f>) -> Vec<&'f str> {
         .nodes
         .iter()
         .filter(|node| node.span.sender.credential.is_some())
-        .partition(|node| node.says().is_some());
+        .partition(|node| node.observation().is_some());
     let mut credentials: Vec<_> =
         acting.into_iter().chain(others).filter_map(|node| node.span.sender.credential.as_deref()).collect();
     credentials.dedup();
@@ -176,8 +184,8 @@ fn credentials<'f>(tree: &Tree<'f>) -> Vec<&'f str> {
 fn declared<'f, T>(
     tree: &Tree<'f>,
     root: Option<&Node<'f>>,
-    pick: impl Fn(&'f Says) -> Option<T>,
+    pick: impl Fn(&'f Observation) -> Option<T>,
 ) -> Option<T> {
-    let mut all = tree.nodes.iter().filter_map(|node| pick(node.says()?));
-    root.and_then(Node::says).and_then(&pick).or_else(|| all.next().filter(|_| all.next().is_none()))
+    let mut all = tree.nodes.iter().filter_map(|node| pick(node.observation()?));
+    root.and_then(Node::observation).and_then(&pick).or_else(|| all.next().filter(|_| all.next().is_none()))
 }

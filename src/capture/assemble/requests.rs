@@ -62,15 +62,16 @@ struct Ends {
 /// Each request once, with the start of its span. A model's span, the spans around it and its log records all repeat the same
 /// output, so equal requests count again only where their spans do not overlap.
 fn distinct_requests(tree: &Tree, logs: &[Log]) -> Vec<(Request, u64)> {
-    let of_spans = tree.nodes.iter().filter_map(|node| Some((node.says()?, node.span.start, node.span.end)));
+    let of_spans =
+        tree.nodes.iter().filter_map(|node| Some((node.observation()?, node.span.start, node.span.end)));
     let of_logs = logs.iter().map(|log| match log.span.and_then(|span| tree.find(span)) {
-        Some(place) => (&*log.says, tree.nodes[place].span.start, tree.nodes[place].span.end),
-        None => (&*log.says, 0, u64::MAX),
+        Some(place) => (&*log.observation, tree.nodes[place].span.start, tree.nodes[place].span.end),
+        None => (&*log.observation, 0, u64::MAX),
     });
     let mut reports = Vec::new();
     let mut sorted = Vec::new();
-    for (says, start, end) in of_spans.chain(of_logs) {
-        sorted.clone_from(&says.requests);
+    for (observation, start, end) in of_spans.chain(of_logs) {
+        sorted.clone_from(&observation.requests);
         sorted.sort_unstable();
         for equal in sorted.chunk_by(|a, b| a == b) {
             reports.extend(equal.iter().enumerate().map(|(nth, &request)| ((request, nth), end, start)));

@@ -142,18 +142,23 @@ fn loose_decisions<'f>(tree: &Tree<'f>, logs: &'f [Log]) -> Vec<Placed<'f>> {
         placed.push(Placed { decision, span, node, agent: own_agent.or_else(|| tree.nodes[node?].agent) });
     };
     for (index, node) in tree.nodes.iter().enumerate() {
-        let decisions = node.says().into_iter().flat_map(|says| &says.decisions);
+        let decisions = node.observation().into_iter().flat_map(|observation| &observation.decisions);
         for decision in
             decisions.filter(|decision| node.execution().is_none_or(|call| !is_about(decision, call)))
         {
             place(decision, Some(node.id), Some(index), None);
         }
     }
-    let mut logs: Vec<_> = logs.iter().filter(|log| !log.says.decisions.is_empty()).collect();
-    logs.sort_by_key(|log| (log.time, log.says.decisions[0].answer, log.id));
+    let mut logs: Vec<_> = logs.iter().filter(|log| !log.observation.decisions.is_empty()).collect();
+    logs.sort_by_key(|log| (log.time, log.observation.decisions[0].answer, log.id));
     for log in logs {
-        for decision in &log.says.decisions {
-            place(decision, log.span, log.span.and_then(|span| tree.find(span)), log.says.agent.as_ref());
+        for decision in &log.observation.decisions {
+            place(
+                decision,
+                log.span,
+                log.span.and_then(|span| tree.find(span)),
+                log.observation.agent.as_ref(),
+            );
         }
     }
     placed

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::capture::facts::{Execution, Name, Parent, Says, Span};
+use crate::capture::facts::{Execution, Name, Observation, Parent, Span};
 use crate::evidence::{Root, SpanId};
 
 pub(super) struct Tree<'f> {
@@ -86,7 +86,7 @@ impl<'f> Tree<'f> {
 
     fn inherit(&mut self, place: usize, parent: Option<usize>) {
         let mut node = self.nodes[place];
-        node.agent = node.says().and_then(|says| says.agent.as_ref());
+        node.agent = node.observation().and_then(|observation| observation.agent.as_ref());
         match parent.map(|parent| (parent, &self.nodes[parent])) {
             None => {
                 node.top = match node.span.parent {
@@ -98,9 +98,9 @@ impl<'f> Tree<'f> {
             Some((parent_place, parent)) => {
                 node.top = parent.top;
                 node.agent = node.agent.or(parent.agent);
-                node.outer = match parent.says() {
-                    Some(says) if says.execution.is_some() => Some(parent_place),
-                    Some(says) if says.is_agent => None,
+                node.outer = match parent.observation() {
+                    Some(observation) if observation.execution.is_some() => Some(parent_place),
+                    Some(observation) if observation.is_agent => None,
                     _ => parent.outer,
                 };
             }
@@ -110,11 +110,11 @@ impl<'f> Tree<'f> {
 }
 
 impl<'f> Node<'f> {
-    pub(super) fn says(&self) -> Option<&'f Says> {
-        self.span.says.as_deref()
+    pub(super) fn observation(&self) -> Option<&'f Observation> {
+        self.span.observation.as_deref()
     }
 
     pub(super) fn execution(&self) -> Option<&'f Execution> {
-        self.says()?.execution.as_ref()
+        self.observation()?.execution.as_ref()
     }
 }

@@ -9,8 +9,9 @@ pub(super) use select::{Condition, Selector, View};
 
 use super::facts::Answer;
 use super::keys::Keys;
-use crate::config::{ConfigError, yaml};
+use crate::error::ConfigError;
 use crate::evidence::{Outcome, Source};
+use crate::yaml;
 
 /// A set of dialects is one bit for each.
 const MAX_DIALECTS: usize = 64;

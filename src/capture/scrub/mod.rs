@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::keys::Keys;
 use super::read::Committed;
-use crate::config::ConfigError;
+use crate::error::ConfigError;
 use crate::evidence::Hash;
 use crate::otlp::item::{Attribute, BODY, Item};
 use crate::otlp::schema::{

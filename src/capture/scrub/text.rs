@@ -1,7 +1,8 @@
 //! Which texts look like metadata, as opposed to something that a person or a model wrote.
 
 use crate::capture::alphabet::Alphabet;
-use crate::capture::commit::{MAX_NAME, as_name, is_name_character};
+use crate::capture::commit::{as_name, is_name_character};
+use crate::policy::MAX_NAME;
 
 /// More words than this are a sentence.
 const MAX_WORDS: usize = 6;

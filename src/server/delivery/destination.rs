@@ -10,7 +10,7 @@ use object_store::{ClientOptions, ObjectStoreExt as _, RetryConfig};
 
 use crate::config::{Bucket, Delivery};
 use crate::files;
-use crate::server::client::http_client;
+use crate::net::client::http_client;
 
 pub(super) enum Destination {
     Folder(PathBuf),
@@ -90,7 +90,7 @@ fn bucket(settings: &Bucket) -> anyhow::Result<AmazonS3> {
     let url = endpoint.as_deref().unwrap_or("https://s3.amazonaws.com").parse();
     let url = url.context("`endpoint` must be a URL such as https://s3.example.com")?;
     let client = http_client(&url, &settings.tls, settings.timeout).context("`endpoint`")?;
-    // Retrying is the courier's work, so that one upload cannot hold up a round.
+    // Retrying is the deliverer's work, so that one upload cannot hold up a round.
     let once = RetryConfig { max_retries: 0, ..RetryConfig::default() };
     Ok(builder.with_http_connector(Connector(client)).with_retry(once).build()?)
 }

@@ -12,14 +12,17 @@ use tokio_util::sync::CancellationToken;
 
 pub(super) use self::transport::RawCodec;
 use self::transport::{NotSent, Transport};
-use super::{Shared, Trouble, blocking};
-use crate::capture::Copy;
+use super::{Shared, with_store};
+use crate::capture::ScrubbedCopy;
 use crate::config::{Exporter, Exporters, Queue};
 use crate::error::Result;
+use crate::failure_log::FailureLog;
+use crate::operations::Store;
 use crate::otlp::{Signal, envelope};
-use crate::store::queue::{Shelf, Shelved};
-use crate::store::{Access, Job, Store};
-use crate::vault::Random;
+use crate::random::Random;
+use crate::store::queue;
+use crate::store::queue::{CopyQueue, QueuedCopy};
+use crate::store::{Access, Job};
 
 /// Small copies are joined up to this size, and this many bytes are under way at once.
 const JOINED: usize = 1 << 20;
@@ -43,7 +46,7 @@ pub(super) struct Forwarder {
 /// Copies of one signal, as one request.
 struct Parcel {
     signal: Signal,
-    copies: Vec<Shelved>,
+    copies: Vec<QueuedCopy>,
     request: Vec<u8>,
 }
 
@@ -75,7 +78,7 @@ impl Forwarder {
 
     async fn forward(&self) {
         let retry = self.settings.retry_on_failure;
-        let (mut pause, mut trouble) = (retry.initial_interval, Trouble::default());
+        let (mut pause, mut trouble) = (retry.initial_interval, FailureLog::default());
         loop {
             let result = self.round().await;
             trouble.note("forwarding", &result);
@@ -90,7 +93,7 @@ impl Forwarder {
                     }
                 }
                 Err(Later(_, asked)) => {
-                    self.shared.metrics.forward_retries.add(1);
+                    self.shared.metrics.forward_retries.inc_by(1);
                     let [jitter] = Random::default().bytes().unwrap_or([128]);
                     sleep(
                         pause
@@ -107,11 +110,11 @@ impl Forwarder {
 
     /// Sends the oldest copies. Returns their size.
     async fn round(&self) -> Result<usize, Later> {
-        let failed = |error: crate::Error| Later(error.to_string(), None);
+        let failed = |error: crate::error::Error| Later(error.to_string(), None);
         let queue = self.settings.sending_queue;
         let (parcels, dropped) =
-            blocking(&self.shared.store, move |store| take(store, queue)).await.map_err(failed)?;
-        self.shared.metrics.dropped_bytes.add(dropped);
+            with_store(&self.shared.store, move |store| take(store, queue)).await.map_err(failed)?;
+        self.shared.metrics.dropped_bytes.inc_by(dropped);
         let size = parcels.iter().map(|parcel| parcel.request.len()).sum();
 
         let sends = parcels.into_iter().map(async |parcel| {
@@ -129,25 +132,25 @@ impl Forwarder {
         }
         if !done.is_empty() {
             let finish = move |store: &Store| {
-                store.with(Access::Relaxed, |tx| {
-                    tx.unshelve(Shelf::Queue, &done)?;
-                    tx.shelve(Shelf::SetAside, &refused.iter().collect::<Vec<_>>())
+                store.database().with(Access::Relaxed, |tx| {
+                    queue::remove(tx, CopyQueue::Outgoing, &done)?;
+                    queue::push(tx, CopyQueue::SetAside, &refused.iter().collect::<Vec<_>>())
                 })
             };
-            blocking(&self.shared.store, finish).await.map_err(failed)?;
+            with_store(&self.shared.store, finish).await.map_err(failed)?;
         }
         later.map_or(Ok(size), Err)
     }
 
     /// Returns the parts of the request that are refused for good.
-    async fn deliver(&self, signal: Signal, request: Bytes) -> Result<Vec<Copy>, Later> {
+    async fn deliver(&self, signal: Signal, request: Bytes) -> Result<Vec<ScrubbedCopy>, Later> {
         let metrics = &self.shared.metrics;
         let (mut pending, mut refused) = (vec![request], Vec::new());
         while let Some(request) = pending.pop() {
             let (answer, may_split) = match self.transport.send(signal, request.clone()).await {
                 Ok(rejected) => {
-                    metrics.forwarded_bytes.add(request.len() as u64);
-                    metrics.rejected_downstream.add(rejected);
+                    metrics.forwarded_bytes.inc_by(request.len() as u64);
+                    metrics.rejected_downstream.inc_by(rejected);
                     continue;
                 }
                 Err(NotSent::Later(answer, pause)) => return Err(Later(answer, pause)),
@@ -162,40 +165,40 @@ impl Forwarder {
             }
             // The first refusal is logged, and then one each time that the total has doubled.
             let before = metrics.set_aside_bytes.get();
-            metrics.set_aside_bytes.add(request.len() as u64);
+            metrics.set_aside_bytes.inc_by(request.len() as u64);
             if before.leading_zeros() != metrics.set_aside_bytes.get().leading_zeros() {
                 tracing::warn!(
                     "the next hop refuses {} ({answer}); they are set aside, and `spanseal queue --retry` sends them again",
                     signal.name()
                 );
             }
-            refused.push(Copy { signal, request: request.into() });
+            refused.push(ScrubbedCopy { signal, request: request.into() });
         }
         Ok(refused)
     }
 }
 
 /// The next parcels, and how many bytes were dropped to keep the shelves within their size.
-fn take(store: &Store, queue: Queue) -> Result<(Vec<Parcel>, u64)> {
-    if !store.lead(Job::Forward)? {
+fn take(store: &Store, settings: Queue) -> Result<(Vec<Parcel>, u64)> {
+    if !store.database().lead(Job::Forward)? {
         return Ok((Vec::new(), 0));
     }
     let mut dropped = 0;
-    for shelf in [Shelf::SetAside, Shelf::Queue].into_iter().filter(|_| queue.drop_oldest) {
+    for queue in [CopyQueue::SetAside, CopyQueue::Outgoing].into_iter().filter(|_| settings.drop_oldest) {
         loop {
-            let excess = store.with(Access::Read, |tx| {
-                tx.shelved(&[Shelf::SetAside, Shelf::Queue])
-                    .and_then(|size| tx.oldest(shelf, size.saturating_sub(queue.max_bytes)))
+            let excess = store.database().with(Access::Read, |tx| {
+                queue::size(tx, &[CopyQueue::SetAside, CopyQueue::Outgoing])
+                    .and_then(|size| queue::oldest(tx, queue, size.saturating_sub(settings.max_bytes)))
             })?;
             if excess.is_empty() {
                 break;
             }
-            dropped += store.with(Access::Relaxed, |tx| tx.unshelve(shelf, &excess))?;
+            dropped += store.database().with(Access::Relaxed, |tx| queue::remove(tx, queue, &excess))?;
         }
     }
-    let mut tx = store.begin(Access::Read)?;
-    let mut groups: Vec<(Signal, usize, Vec<Shelved>)> = Vec::new();
-    for copy in tx.oldest(Shelf::Queue, ROUND)? {
+    let mut tx = store.database().begin(Access::Read)?;
+    let mut groups: Vec<(Signal, usize, Vec<QueuedCopy>)> = Vec::new();
+    for copy in queue::oldest(&mut tx, CopyQueue::Outgoing, ROUND)? {
         match groups
             .iter_mut()
             .rfind(|(signal, ..)| *signal == copy.signal)
@@ -209,7 +212,7 @@ fn take(store: &Store, queue: Queue) -> Result<(Vec<Parcel>, u64)> {
         }
     }
     let parcel = |(signal, _, copies): (_, _, Vec<_>)| {
-        Ok(Parcel { signal, request: tx.joined(Shelf::Queue, &copies)?, copies })
+        Ok(Parcel { signal, request: queue::joined(&mut tx, CopyQueue::Outgoing, &copies)?, copies })
     };
     let parcels = groups.into_iter().map(parcel).collect::<Result<_>>()?;
     tx.commit()?;

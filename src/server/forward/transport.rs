@@ -16,9 +16,9 @@ use tonic::{Code, Status};
 use tonic_types::StatusExt as _;
 
 use crate::config::{Compression, Exporter};
+use crate::net::client;
 use crate::otlp::Signal;
 use crate::otlp::proto::ExportResponse;
-use crate::server::client;
 
 const MAX_REPLY: usize = 4 << 20;
 

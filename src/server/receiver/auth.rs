@@ -6,18 +6,19 @@ use rustls::pki_types::ServerName;
 use rustls::server::ParsedCertificate;
 
 use super::reply::Failure;
-use crate::config::{Auth, BearerTokens, CERTIFICATE_PREFIX, Config, Receiver};
-use crate::server::listener::Peer;
-use crate::server::tokens::Tokens;
+use crate::config::{Auth, Config, Receiver};
+use crate::net::listener::Peer;
+use crate::net::tokens::Tokens;
+use crate::policy::{CERTIFICATE_PREFIX, TOKEN_KIND};
 
-pub(super) struct Gate {
+pub(super) struct Authenticator {
     /// Each credential's name and tokens. Without any, no token is needed.
     tokens: Vec<(String, Tokens)>,
     /// The certificate names that policies are bound to, each after its credential's name.
     certificates: Vec<(String, ServerName<'static>)>,
 }
 
-impl Gate {
+impl Authenticator {
     pub(super) fn new(settings: &Receiver, is_loopback: bool, config: &Config) -> anyhow::Result<Self> {
         let checks_certificates = settings.tls.as_ref().is_some_and(|tls| tls.client_ca_file.is_some());
         let names = match &settings.auth {
@@ -33,9 +34,9 @@ impl Gate {
         };
         let tokens = |name: &String| {
             ensure!(
-                name.split('/').next() == Some(BearerTokens::KIND),
+                name.split('/').next() == Some(TOKEN_KIND),
                 "{name:?} must be {0} or {0}/NAME",
-                BearerTokens::KIND
+                TOKEN_KIND
             );
             let settings =
                 config.extensions.get(name).with_context(|| format!("{name:?} is not under `extensions`"))?;

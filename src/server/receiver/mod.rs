@@ -13,16 +13,17 @@ use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, EXPECT};
 use hyper::http::request::Parts;
 use hyper::{Method, Request, Version};
 
-use self::auth::Gate;
+use self::auth::Authenticator;
 use self::body::Compression;
 pub(super) use self::budget::{Budget, Reservation};
 use self::reply::{Failure, media_type};
 use super::Shared;
-use super::listener::{Listener, Peer};
-use super::metrics::REASONS;
 use super::writer::{Stored, Writer};
+use crate::config;
+use crate::net::listener::{Listener, Peer};
 use crate::otlp::Signal;
-use crate::{Encoding, config, recorder};
+use crate::recorder;
+use crate::recorder::Encoding;
 
 const MAX_REQUEST: usize = 64 << 20;
 
@@ -40,7 +41,7 @@ pub(super) enum Protocol {
 
 pub(super) struct Receiver {
     protocol: Protocol,
-    gate: Gate,
+    gate: Authenticator,
     limit: usize,
     shared: Arc<Shared>,
     writer: Writer,
@@ -79,7 +80,7 @@ impl Receiver {
             (1..=256 << 20).contains(&limit),
             "the largest request must be from 1 byte to 256 MiB"
         );
-        let gate = Gate::new(settings, listener.is_loopback(), shared.store.config())?;
+        let gate = Authenticator::new(settings, listener.is_loopback(), shared.store.config())?;
         Ok(Self { protocol, gate, limit, shared, writer, budget })
     }
 
@@ -100,20 +101,16 @@ impl Receiver {
                         signal.name()
                     );
                 }
-                metrics.accepted[signal as usize].add(stored.accepted);
-                metrics.refused[signal as usize].add(stored.refused);
+                metrics.accepted[signal as usize].inc_by(stored.accepted);
+                metrics.refused[signal as usize].inc_by(stored.refused);
                 if speaks_grpc { stored.for_grpc() } else { stored.for_http(signal, encoding) }
             }
             Err(failure) => {
-                let reason = failure.codes().2;
-                for (_, count) in
-                    REASONS.iter().zip(&metrics.refused_requests).filter(|(name, _)| **name == reason)
-                {
-                    count.add(1);
-                    // Most exporters fail silently. The log grows only as the count doubles.
-                    if count.get().is_power_of_two() {
-                        tracing::warn!(count = count.get(), "a request was refused: {failure}");
-                    }
+                let count =
+                    metrics.refused_requests(failure.codes().2).map_or(0, |counter| counter.inc() + 1);
+                // Most exporters fail silently, so this is logged, but only each time that the count has doubled.
+                if count.is_power_of_two() {
+                    tracing::warn!(count, "a request was refused: {failure}");
                 }
                 if head.version < Version::HTTP_2 && !head.headers.contains_key(EXPECT) {
                     body::discard(body).await;

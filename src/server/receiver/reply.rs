@@ -13,10 +13,10 @@ use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt as _};
 
 use super::body::Compression;
-use crate::Encoding;
 use crate::error::Error;
 use crate::otlp::Signal;
 use crate::otlp::proto::{ExportResponse, PartialSuccess};
+use crate::recorder::Encoding;
 use crate::server::forward::RawCodec;
 use crate::server::writer::{NotStored, Stored};
 

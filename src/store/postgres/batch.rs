@@ -1,31 +1,34 @@
-//! Turns a statement for one row of parameters into one for many, which arrive as an array for each column.
+//! Statements that do the work of many rows of parameters at once. The rows arrive as an array for each column.
 
 use tokio_postgres::types::Type;
 
 use super::values;
-use crate::store::backend::Param;
+use crate::store::backend::{Lookup, Param};
 
 /// About the most bytes of parameters in one statement.
 const STATEMENT_BYTES: usize = 1 << 20;
 
-/// The same work for many rows. A query's results end with the number of their parameters, from 1.
-///
-/// `None` for a statement whose runs may depend on each other.
-pub(super) fn for_many(sql: &str, types: &[Type]) -> Option<String> {
-    let list = |item: &dyn Fn(usize) -> String| (1..=types.len()).map(item).collect::<Vec<_>>().join(", ");
-    let arrays = list(&|number| format!("${number}::{}[]", types[number - 1].name()));
-    let source =
-        format!("unnest({arrays}) WITH ORDINALITY given ({}, nth)", list(&|number| format!("p{number}")));
-    let sql = sql.replace('$', "given.p");
-    if sql.starts_with("SELECT ") {
-        // The offset keeps the planner from merging the two, so the results come in the parameters' order.
-        return Some(format!(
-            "SELECT one.*, nth FROM {source}, LATERAL (SELECT * FROM ({sql}) one OFFSET 0) one"
-        ));
-    }
-    let (table, values) = sql.strip_prefix("INSERT INTO ")?.split_once(" VALUES (")?;
-    let values = values.strip_suffix(')').filter(|values| !values.contains(['(', ')']))?;
-    Some(format!("INSERT INTO {table} SELECT {values} FROM {source}"))
+/// Adds a row for each row of parameters.
+pub(super) fn insert(into: &str, types: &[Type]) -> String {
+    format!("INSERT INTO {into} SELECT * FROM {}", unnest(types))
+}
+
+/// Looks up each row of parameters. Every result ends with the number of the row that gave it, counted from 1.
+pub(super) fn look_up(lookup: Lookup, types: &[Type]) -> String {
+    let names: Vec<_> = (1..=types.len()).map(|number| format!("p{number}")).collect();
+    let one = lookup.sql(|number| format!("given.p{number}"));
+    // The offset keeps the planner from merging the two, so the results come in the parameters' order.
+    format!(
+        "SELECT one.*, nth FROM {} WITH ORDINALITY given ({}, nth), LATERAL (SELECT * FROM ({one}) one OFFSET 0) one",
+        unnest(types),
+        names.join(", ")
+    )
+}
+
+fn unnest(types: &[Type]) -> String {
+    let arrays: Vec<_> =
+        (1..).zip(types).map(|(number, kind)| format!("${number}::{}[]", kind.name())).collect();
+    format!("unnest({})", arrays.join(", "))
 }
 
 /// Cuts rows of `width` values into the portions of one statement each.

@@ -39,16 +39,21 @@ impl Postgres {
         let target = Target::parse(url, |name| std::env::var(name).ok())?;
         Ok(Self { pool: Pool::new(target), jobs: Mutex::default() })
     }
-
-    /// For messages.
-    pub(super) fn place(&self) -> String {
-        self.pool.target.place()
-    }
 }
 
 impl Backend for Postgres {
     fn begin(&self, access: Access) -> Result<Box<dyn Connection + '_>> {
         Ok(Box::new(Transaction::begin(&self.pool, access)?))
+    }
+
+    fn version(&self) -> Result<Option<i64>> {
+        let (permit, session, version) = self.pool.take(Access::Read, Session::store_version)?;
+        permit.put_back(session);
+        Ok(version)
+    }
+
+    fn place(&self) -> String {
+        self.pool.target.place()
     }
 
     fn lead(&self, job: Job) -> Result<bool> {
@@ -105,7 +110,7 @@ impl Backend for Postgres {
         Ok(())
     }
 
-    fn backup(&self, _: &Path) -> Result<()> {
+    fn back_up(&self, _: &Path) -> Result<()> {
         let problem = "`backup` copies only the embedded store; copy a PostgreSQL store with pg_dump or \
                        pg_basebackup, which work while it is in use, and keep the folder of the keys with it";
         Err(ConfigError::at("store", problem).into())

@@ -19,6 +19,9 @@ use crate::error::{Error, Result, StoreError};
 /// How long the database may take for what needs no work, such as to begin a transaction.
 pub(super) const PROMPT: Duration = Duration::from_secs(10);
 
+/// How long a process that starts waits for another one's migration.
+const MIGRATION_WAIT: Duration = Duration::from_secs(600);
+
 /// How many statements are sent ahead of their answers.
 const PIPELINE: usize = 128;
 
@@ -39,8 +42,9 @@ const SPACE: &str =
 /// The numbers of advisory locks. Those below are the jobs'.
 #[derive(Clone, Copy)]
 pub(super) enum Lock {
-    Founding = 1000,
-    /// From here on, one for each connection, held for as long as it lasts.
+    /// Held by the transaction that makes or changes the tables.
+    Migration = 1000,
+    /// From here on, one for each connection, held for as long as it creates_run.
     Slot = 1_000_000,
     /// From here on, one for each slot, held by a transaction that may write links.
     Linking = 2_000_000,
@@ -137,14 +141,35 @@ impl Session {
 
     /// Like [`Self::script`], and returns the number that the last row begins with.
     pub(super) fn number(&mut self, sql: &str) -> Result<i64> {
+        self.numbers(sql).map(|[number]| number)
+    }
+
+    /// The same for the first few columns.
+    pub(super) fn numbers<const N: usize>(&mut self, sql: &str) -> Result<[i64; N]> {
         let messages = self.drive(async |client| Ok(client.simple_query(sql).await?))?;
-        let number = messages.iter().rev().find_map(|message| match message {
-            SimpleQueryMessage::Row(row) => row.try_get(0).ok()??.parse().ok(),
-            _ => None,
+        let numbers = messages.iter().rev().find_map(|message| {
+            let SimpleQueryMessage::Row(row) = message else { return None };
+            let numbers: Option<Vec<i64>> =
+                (0..N).map(|column| row.try_get(column).ok()??.parse().ok()).collect();
+            numbers?.try_into().ok()
         });
-        number.ok_or_else(|| {
+        numbers.ok_or_else(|| {
             StoreError::Unavailable("PostgreSQL gave no number where one was due".into()).into()
         })
+    }
+
+    /// The store's version, or `None` if the schema does not have our tables.
+    pub(super) fn store_version(&mut self) -> Result<Option<i64>> {
+        let exists =
+            "SELECT count(*) FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'identity'";
+        if self.number(exists)? == 0 {
+            return Ok(None);
+        }
+        // Another process may be migrating the store, and keeps the table locked until it commits.
+        let patience = std::mem::replace(&mut self.patience, MIGRATION_WAIT);
+        let version = self.number("SET LOCAL lock_timeout = 0; SELECT version FROM identity");
+        self.patience = patience;
+        version.map(Some)
     }
 
     pub(super) fn prepare(&mut self, sql: &str, types: &[Type]) -> Result<Statement> {

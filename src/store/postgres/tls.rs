@@ -14,7 +14,7 @@ use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootC
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::server::tls::{certificates, provider};
+use crate::net::tls::{certificates, provider};
 
 pub(super) struct Tls {
     /// How to connect, and what to try if that is refused.

@@ -5,6 +5,7 @@
 
 use std::time::{Duration, Instant};
 
+use tokio_postgres::Statement;
 use tokio_postgres::types::{ToSql, Type};
 
 use super::pool::{Permit, Pool};
@@ -12,8 +13,10 @@ use super::session::{Lock, PROMPT, Session};
 use super::{batch, values};
 use crate::error::{Error, Result, StoreError};
 use crate::evidence::RunId;
-use crate::store::backend::{Access, Connection, EachRow, Found, Millis, Param, Row, row};
-use crate::store::millis;
+use crate::store::backend::{
+    Access, Connection, EachRow, Found, Lookup, Millis, Param, ParentLinks, Row, Script, WantedRun,
+    insert_sql, millis, placeholder, row,
+};
 
 /// The step of the sequence `id_blocks`.
 const ID_BLOCK: i64 = 1 << 28;
@@ -25,8 +28,11 @@ pub(super) struct Transaction<'p> {
     /// `None` once the transaction has ended.
     session: Option<Session>,
     permit: Permit<'p>,
-    /// The database's time at the start, and when we learned it.
-    began: (Millis, Instant),
+    /// The database's time when the transaction began.
+    began: Millis,
+    /// Our own clock at that moment, from which the database's is followed without asking again.
+    began_here: Instant,
+    version: Option<i64>,
     slot: i64,
 }
 
@@ -39,15 +45,52 @@ impl<'p> Transaction<'p> {
             Access::Write => (WRITING, "on", 15, 10),
             Access::Relaxed => (WRITING, "off", 15, 10),
             Access::Erase => (WRITING, "on", 60, 10),
+            Access::Migrate => (WRITING, "on", 600, 60),
         };
+        // A migration may find no tables, and must read the version only once it is its turn.
+        let version =
+            if access == Access::Migrate { "0" } else { "coalesce((SELECT version FROM identity), 0)" };
         let sql = format!(
             "BEGIN ISOLATION LEVEL {mode}; SET LOCAL synchronous_commit = {synchronous}; \
              SET LOCAL statement_timeout = '{statement}s'; SET LOCAL idle_in_transaction_session_timeout = '{idle}s'; \
-             SELECT floor(date_part('epoch', clock_timestamp()) * 1000)::bigint"
+             SELECT floor(date_part('epoch', clock_timestamp()) * 1000)::bigint, {version}"
         );
-        let (permit, mut session, now) = pool.take(access, |session| session.number(&sql))?;
+        let (permit, mut session, [began, version]) = pool.take(access, |session| session.numbers(&sql))?;
         session.patience = Duration::from_secs(statement) + PROMPT / 2;
-        Ok(Self { slot: session.slot, session: Some(session), permit, began: (now, Instant::now()) })
+        let mut transaction = Self {
+            slot: session.slot,
+            session: Some(session),
+            permit,
+            began,
+            began_here: Instant::now(),
+            version: Some(version),
+        };
+        if access == Access::Migrate {
+            transaction.session()?.script("SET LOCAL lock_timeout = 0")?;
+            transaction.lock(Lock::Migration as i64)?;
+            transaction.version = transaction.session()?.store_version()?;
+        }
+        Ok(transaction)
+    }
+
+    fn prepare(&mut self, sql: &str, params: &[Param], width: usize) -> Result<Statement> {
+        let session = self.session()?;
+        session.will_send(params.chunks(width.max(1)).map(values::size).max().unwrap_or(0));
+        session.prepare(sql, &values::types(params, width))
+    }
+
+    /// Runs one of the statements in [`batch`], on as many rows of parameters at a time as fit a message.
+    fn for_many(&mut self, sql: &str, params: &[Param], width: usize, each: &mut EachRow) -> Result<()> {
+        let session = self.session()?;
+        let statement = session.prepare(sql, &[])?;
+        let mut done = 0;
+        for portion in batch::portions(params, width) {
+            session.run(&statement, [values::columns(portion, width)].into_iter(), |_, row| {
+                each(done + <dyn Row>::get::<usize>(row, row.len() - 1)? - 1, row)
+            })?;
+            done += portion.len() / width;
+        }
+        Ok(())
     }
 
     fn session(&mut self) -> Result<&mut Session> {
@@ -85,34 +128,28 @@ impl<'p> Transaction<'p> {
 
 impl Connection for Transaction<'_> {
     fn query(&mut self, sql: &str, params: &[Param], width: usize, each: &mut EachRow) -> Result<()> {
-        let session = self.session()?;
-        let one = session.prepare(sql, &values::types(params, width))?;
-        session.will_send(params.chunks(width.max(1)).map(values::size).max().unwrap_or(0));
-        let runs = params.len().checked_div(width).unwrap_or(1);
-        let Some(sql) = (runs > 1).then(|| batch::for_many(sql, one.params())).flatten() else {
-            let sets =
-                (0..runs).map(|run| params[run * width..][..width].iter().map(|param| param as &dyn ToSql));
-            return session.run(&one, sets, |run, row| each(run, row));
-        };
-        let many = session.prepare(&sql, &[])?;
-        let mut done = 0;
-        for portion in batch::portions(params, width) {
-            session.run(&many, [values::columns(portion, width)].into_iter(), |_, row| {
-                each(done + <dyn Row>::get::<usize>(row, row.len() - 1)? - 1, row)
-            })?;
-            done += portion.len() / width;
+        let statement = self.prepare(sql, params, width)?;
+        let count = params.len().checked_div(width).unwrap_or(1);
+        let sets =
+            (0..count).map(|index| params[index * width..][..width].iter().map(|param| param as &dyn ToSql));
+        self.session()?.run(&statement, sets, |index, row| each(index, row))
+    }
+
+    fn look_up(&mut self, lookup: Lookup, params: &[Param], width: usize, each: &mut EachRow) -> Result<()> {
+        if params.len() == width {
+            return self.query(&lookup.sql(placeholder), params, width, each);
         }
-        Ok(())
+        self.for_many(&batch::look_up(lookup, &values::types(params, width)), params, width, each)
     }
 
     fn insert(&mut self, into: &str, params: &[Param], width: usize) -> Result<()> {
-        let values: Vec<_> = (1..=width).map(|number| format!("${number}")).collect();
-        self.query(
-            &format!("INSERT INTO {into} VALUES ({})", values.join(", ")),
-            params,
-            width,
-            &mut |_, _| Ok(()),
-        )
+        let sql = insert_sql(into, width);
+        if params.len() == width {
+            return self.query(&sql, params, width, &mut |_, _| Ok(()));
+        }
+        // The statement for one row tells the type of a column in which every value is null.
+        let one = self.prepare(&sql, params, width)?;
+        self.for_many(&batch::insert(into, one.params()), params, width, &mut |_, _| Ok(()))
     }
 
     fn commit(mut self: Box<Self>) -> Result<()> {
@@ -120,29 +157,20 @@ impl Connection for Transaction<'_> {
     }
 
     fn now(&mut self) -> Result<Millis> {
-        Ok(self.began.0 + millis(self.began.1.elapsed()))
+        Ok(self.began + millis(self.began_here.elapsed()))
     }
 
-    fn version(&mut self, create: Option<&str>) -> Result<Option<i64>> {
-        if create.is_some() {
-            self.session()?.script("SET LOCAL lock_timeout = 0")?;
-            self.lock(Lock::Founding as i64)?;
+    fn version(&mut self) -> Result<Option<i64>> {
+        Ok(self.version)
+    }
+
+    fn change_tables(&mut self, script: Script) -> Result<()> {
+        if self.version.is_some() {
+            // Every transaction begins by reading this table. The lock waits for those under way, and makes
+            // later ones see the new version.
+            self.session()?.script("LOCK TABLE identity")?;
         }
-        let session = self.session()?;
-        let exists =
-            "SELECT count(*) FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'identity'";
-        if session.number(exists)? > 0 {
-            return session.number("SELECT version FROM identity").map(Some);
-        }
-        if let Some(shared) = create {
-            let shared = shared
-                .replace(" BLOB", " BYTEA")
-                .replace(" INTEGER", " BIGINT")
-                .replace(" TEXT", " TEXT COLLATE \"C\"")
-                .replace(" WITHOUT ROWID", "");
-            session.script(&[&shared, include_str!("schema.sql")].concat())?;
-        }
-        Ok(None)
+        self.session()?.script(script.postgres)
     }
 
     fn reserve_vault_ids(&mut self, count: usize) -> Result<i64> {
@@ -161,14 +189,14 @@ impl Connection for Transaction<'_> {
         self.slot
     }
 
-    fn lock_runs(&mut self, traces: &[(RunId, bool)]) -> Result<Vec<Found>> {
+    fn lock_runs(&mut self, traces: &[WantedRun]) -> Result<Vec<Found>> {
         let mut found = vec![Found::Absent; traces.len()];
         let index = |trace| {
-            let index = traces.binary_search_by_key(&trace, |(trace, _)| *trace);
+            let index = traces.binary_search_by_key(&trace, |wanted| wanted.id);
             index.map_err(|_| Error::damaged("the index of runs gives a wrong trace"))
         };
         let opening: Vec<_> =
-            traces.iter().filter(|(_, create)| *create).map(|(trace, _)| &trace.0[..]).collect();
+            traces.iter().filter(|wanted| wanted.create).map(|wanted| &wanted.id.0[..]).collect();
         if opening.len() < traces.len() {
             // A run that another replica is making cannot be seen yet. Its sealer waits for our links.
             self.lock(Lock::Linking as i64 + self.slot)?;
@@ -183,7 +211,7 @@ impl Connection for Transaction<'_> {
         })?;
 
         let others = traces.iter().zip(&found).filter(|(_, found)| matches!(found, Found::Absent));
-        let others: Vec<_> = others.map(|((trace, _), _)| &trace.0[..]).collect();
+        let others: Vec<_> = others.map(|(wanted, _)| &wanted.id.0[..]).collect();
         let lock = "SELECT trace, no FROM runs WHERE trace = ANY($1) ORDER BY trace FOR NO KEY UPDATE";
         self.for_traces(lock, &others, |trace, row| {
             found[index(trace)?] = Found::Stored(row.get(1)?);
@@ -192,16 +220,18 @@ impl Connection for Transaction<'_> {
         Ok(found)
     }
 
-    fn put_links(&mut self, links: &[(RunId, &[u8])], now: Millis) -> Result<()> {
-        let rows: Vec<_> = links.iter().map(|(trace, records)| row![now, &trace.0, *records]).collect();
+    fn put_links(&mut self, links: &[ParentLinks<&[u8]>], now: Millis) -> Result<()> {
+        let rows: Vec<_> = links.iter().map(|link| row![now, &link.trace.0, link.records]).collect();
         self.insert("links (seen, trace, records)", rows.as_flattened(), 3)
     }
 
-    fn links(&mut self, traces: &[RunId]) -> Result<Vec<(RunId, Vec<u8>)>> {
+    fn links(&mut self, traces: &[RunId]) -> Result<Vec<ParentLinks>> {
         let traces: Vec<_> = traces.iter().map(|trace| &trace.0[..]).collect();
         let mut links = Vec::new();
         let sql = "SELECT trace, records FROM links WHERE trace = ANY($1) ORDER BY trace, id";
-        self.for_traces(sql, &traces, |trace, row| row.get(1).map(|records| links.push((trace, records))))?;
+        self.for_traces(sql, &traces, |trace, row| {
+            row.get(1).map(|records| links.push(ParentLinks { trace, records }))
+        })?;
         Ok(links)
     }
 }

@@ -7,7 +7,7 @@ use rusqlite::{Connection, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::evidence::RunId;
-use crate::store::Millis;
+use crate::store::backend::{Millis, ParentLinks};
 
 /// How many traces wait before they are indexed.
 const BATCH: usize = 32_768;
@@ -25,15 +25,15 @@ pub(super) struct LinkTail {
 }
 
 impl LinkTail {
-    pub(super) fn put(&mut self, db: &Connection, links: &[(RunId, &[u8])], now: Millis) -> Result<()> {
+    pub(super) fn put(&mut self, db: &Connection, links: &[ParentLinks<&[u8]>], now: Millis) -> Result<()> {
         for links in links.chunks(BATCH / 8) {
             self.catch_up(db)?;
             if self.pairs.len() >= BATCH {
                 self.index(db)?;
             }
-            let hashes: Vec<u8> = links.iter().flat_map(|(trace, _)| hash(trace)).collect();
-            let mut pack = Vec::with_capacity(links.iter().map(|(_, records)| 20 + records.len()).sum());
-            for (trace, records) in links {
+            let hashes: Vec<u8> = links.iter().flat_map(|link| hash(&link.trace)).collect();
+            let mut pack = Vec::with_capacity(links.iter().map(|link| 20 + link.records.len()).sum());
+            for ParentLinks { trace, records } in links {
                 pack.extend_from_slice(&trace.0);
                 pack.extend_from_slice(&(records.len() as u32).to_le_bytes());
                 pack.extend_from_slice(records);
@@ -47,7 +47,7 @@ impl LinkTail {
         Ok(())
     }
 
-    pub(super) fn find(&mut self, db: &Connection, traces: &[RunId]) -> Result<Vec<(RunId, Vec<u8>)>> {
+    pub(super) fn find(&mut self, db: &Connection, traces: &[RunId]) -> Result<Vec<ParentLinks>> {
         if !db.prepare_cached("SELECT 1 FROM links")?.exists([])? {
             return Ok(Vec::new());
         }
@@ -77,7 +77,7 @@ impl LinkTail {
         for id in packs {
             if let Some(row) = read.query([id])?.next()? {
                 let links = unpack(row.get_ref(0)?.as_blob()?).filter(|(trace, _)| traces.contains(trace));
-                found.extend(links.map(|(trace, records)| (trace, records.to_vec())));
+                found.extend(links.map(|(trace, records)| ParentLinks { trace, records: records.to_vec() }));
             }
         }
         Ok(found)

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use rusqlite::{Connection, OptionalExtension as _, Result};
 
 use crate::evidence::RunId;
-use crate::store::backend::Found;
+use crate::store::backend::{Found, WantedRun};
 
 /// How many rows wait before they are indexed. This bounds the memory, and the scan that other processes make.
 const BATCH: i64 = 50_000;
@@ -19,11 +19,11 @@ pub(super) struct RunTail {
 
 impl RunTail {
     /// The transaction holds the write lock, which is all the locking there is.
-    pub(super) fn find(&mut self, db: &Connection, traces: &[(RunId, bool)]) -> Result<Vec<Found>> {
+    pub(super) fn find(&mut self, db: &Connection, traces: &[WantedRun]) -> Result<Vec<Found>> {
         self.catch_up(db)?;
         let mut indexed = db.prepare_cached("SELECT no FROM run_index WHERE trace = ?")?;
         let mut free = self.newest + 1..;
-        let find = |(trace, create): &(RunId, bool)| {
+        let find = |WantedRun { id: trace, create }: &WantedRun| {
             let stored = match self.numbers.get(trace) {
                 None if self.mark > 0 => indexed.query_row([&trace.0], |row| row.get(0)).optional()?,
                 found => found.copied(),

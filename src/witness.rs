@@ -13,18 +13,20 @@ use hyper::header::CONTENT_TYPE;
 use hyper::{Method, Request, StatusCode};
 use parking_lot::Mutex;
 
-use crate::api::read_body;
 use crate::evidence::witness::{Refusal, Submission};
 use crate::evidence::{Hash, KeyRole, NoteKey, NoteSignature, PublicKey, SignedCheckpoint, Timestamp};
 use crate::files;
-use crate::store::own_signing_key;
+use crate::keys::KeyFolder;
+use crate::net::body;
+
+const MAX_BODY: usize = 256 << 10;
 
 pub(crate) struct Witness {
     folder: PathBuf,
     name: String,
     key: SigningKey,
     logs: Vec<NoteKey>,
-    /// Locked against other processes, and held from reading a log's file until it is replaced.
+    /// Encrypted against other processes, and held from reading a log's file until it is replaced.
     turn: Mutex<File>,
 }
 
@@ -36,7 +38,7 @@ impl Witness {
         lock.try_lock().map_err(|_| {
             anyhow!("another witness uses {}; end it, or name another --data", folder.display())
         })?;
-        let key = own_signing_key(folder)?;
+        let key = KeyFolder::new(folder).signing_key_or_new()?;
         let name =
             name.unwrap_or_else(|| format!("spanseal-witness/{}", PublicKey::from(key.verifying_key()).id()));
         let witness = Self { folder: folder.into(), name, key, logs, turn: Mutex::new(lock) };
@@ -69,9 +71,9 @@ impl Witness {
             path.strip_suffix("/checkpoint").and_then(|hash| hash.strip_prefix('/')?.parse().ok());
         let result = match (head.method, monitored) {
             (Method::POST, _) if path == "/add-checkpoint" => {
-                match read_body(axum::body::Body::new(body)).await {
+                match body::read(axum::body::Body::new(body), MAX_BODY).await {
                     Ok(body) => tokio::task::spawn_blocking(move || self.add(&body)).await,
-                    Err(problem) => return problem.into_response(),
+                    Err(error) => return (error.status(), format!("{error}\n")).into_response(),
                 }
             }
             (Method::GET, Some(origin)) => tokio::task::spawn_blocking(move || self.show(origin)).await,

@@ -1,14 +1,19 @@
 //! What the operator agreed with a client, and which agreement a run falls under.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use serde::Deserialize;
 
-use super::{BearerTokens, ConfigError};
-use crate::capture::commit::MAX_NAME;
+use crate::error::ConfigError;
 use crate::evidence::ToolList;
 
 const DEFAULT: &str = "default";
+
+/// The most characters that a name or id may have and still stand in clear in a manifest.
+pub(crate) const MAX_NAME: usize = 128;
+
+/// What a bearer token's name begins with in a policy's `credentials`, as in the Collector's `extensions`.
+pub(crate) const TOKEN_KIND: &str = "bearertokenauth";
 
 /// What stands before the DNS name of a client certificate in a policy's `credentials`.
 pub(crate) const CERTIFICATE_PREFIX: &str = "cert/";
@@ -78,7 +83,8 @@ impl Policy {
     }
 }
 
-pub(super) fn check(policies: &[Policy], tokens: &BTreeMap<String, BearerTokens>) -> Result<(), ConfigError> {
+/// Checks that every run has at most one policy. `tokens` are the names of the configured bearer tokens.
+pub(crate) fn check(policies: &[Policy], tokens: &[&String]) -> Result<(), ConfigError> {
     let mut claimed = HashSet::new();
     for (index, policy) in policies.iter().enumerate() {
         let fail = |problem: String| Err(ConfigError::at(format!("policies[{index}]"), problem));
@@ -103,8 +109,8 @@ pub(super) fn check(policies: &[Policy], tokens: &BTreeMap<String, BearerTokens>
         // A sealer that does not receive has no tokens to compare with.
         let is_known = |name: &&String| {
             name.starts_with(CERTIFICATE_PREFIX)
-                || tokens.contains_key(*name)
-                || tokens.is_empty() && name.starts_with(BearerTokens::KIND)
+                || tokens.contains(name)
+                || tokens.is_empty() && name.starts_with(TOKEN_KIND)
         };
         if let Some(name) = policy.credentials.iter().find(|name| !is_known(name)) {
             return fail(format!(

@@ -7,17 +7,14 @@ use axum::response::IntoResponse;
 use hyper::HeaderMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 
 use super::guard::Operator;
 use super::ledger::receipt_id;
 use super::{Api, Problem, json_text, parse_body, read_body};
-use crate::error::{Error, Result};
-use crate::evidence::{Hash, ReceiptId, Timestamp, Trust, merkle, verify};
-use crate::sealer::record::canonical_params;
-use crate::server::blocking;
-use crate::store::ledger::Position;
-use crate::store::{Access, Store};
+use crate::evidence::Hash;
+use crate::operations::receipts::{check_entry, check_receipt};
+use crate::sealer::notary::canonical_params;
+use crate::tasks::blocking;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Operation {
@@ -95,55 +92,7 @@ async fn record(
     RecordArguments { params }: RecordArguments,
 ) -> Result<String, Problem> {
     // Outside the store's permits, since the first signature may wait for a witness.
-    let id = blocking(&api.shared.store, move |store| store.record(params.get())).await?;
+    let store = api.store.clone();
+    let id = blocking(move || store.record(params.get())).await?;
     Ok(api.store(move |store| store.envelope(id)).await?.to_json())
-}
-
-fn check_receipt(store: &Store, id: ReceiptId, params: Option<Hash>) -> Result<Value> {
-    let envelope = store.envelope(id)?;
-    let params_match = params.map(|hash| hash == envelope.receipt.payload.params_sha256);
-    let problem =
-        match verify(envelope.to_json().as_bytes(), &Trust::keys(store.public_keys()?), Timestamp::now()) {
-            Err(error) => Some(error.to_string()),
-            Ok(_) => {
-                (params_match == Some(false)).then(|| "these are not the parameters that were sealed".into())
-            }
-        };
-    Ok(json!({
-        "valid": problem.is_none(),
-        "problem": problem,
-        "params_match": params_match,
-        "receipt": envelope.receipt,
-        "superseded_by": envelope.superseded_by,
-    }))
-}
-
-/// Checks the receipt's proof, and that the log's latest checkpoint extends the proof's.
-fn check_entry(store: &Store, id: ReceiptId) -> Result<Value> {
-    let envelope = store.envelope(id)?;
-    let verified = verify(envelope.to_json().as_bytes(), &Trust::keys(store.public_keys()?), Timestamp::MIN);
-    let (position, latest, problem) = store.with(Access::Read, |tx| {
-        let position =
-            tx.receipts_between(&id.0, &id.0)?.pop().ok_or_else(|| Error::damaged("an id is missing"))?;
-        let latest = tx.checkpoint(Position::end_of(position.log()))?.checkpoint;
-        let problem = match verified.map(|verified| verified.ledger) {
-            Ok(Some(ledger)) => {
-                let ranges = merkle::consistency_ranges(ledger.checkpoint.size, latest.size);
-                let proof = tx.subtree_roots(position.log(), ranges)?;
-                let is_consistent = merkle::is_consistent(ledger.checkpoint.head(), latest.head(), &proof);
-                (!is_consistent).then(|| "the log no longer extends the proof's checkpoint".into())
-            }
-            Ok(None) => Some("the receipt has no proof".into()),
-            Err(error) => Some(error.to_string()),
-        };
-        Ok((position, latest, problem))
-    })?;
-    Ok(json!({
-        "valid": problem.is_none(),
-        "problem": problem,
-        "origin": latest.origin,
-        "index": position.index(),
-        "size": latest.size,
-        "ledger": envelope.ledger,
-    }))
 }

@@ -10,11 +10,11 @@ use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
-use super::ConfigError;
+use crate::error::ConfigError;
 
 const VARIABLE_PREFIX: &str = "SPANSEAL_";
 
-pub(super) type Environment<'a> = &'a [(String, String)];
+pub(crate) type Environment<'a> = &'a [(String, String)];
 
 pub(crate) fn from_text<T: DeserializeOwned>(text: &str) -> Result<T, ConfigError> {
     let mut tree = parse(text)?;
@@ -23,7 +23,7 @@ pub(crate) fn from_text<T: DeserializeOwned>(text: &str) -> Result<T, ConfigErro
 }
 
 /// `sections` are the top-level keys that a variable can set.
-pub(super) fn with_environment<T: DeserializeOwned>(
+pub(crate) fn with_environment<T: DeserializeOwned>(
     text: &str,
     environment: Environment,
     sections: &[&str],
@@ -72,7 +72,7 @@ pub(crate) fn parsed_some<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
 }
 
 /// For a section that a key with nothing after it turns on.
-pub(super) fn listed<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+pub(crate) fn listed<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     deserializer: D,
 ) -> Result<Option<T>, D::Error> {
     Option::deserialize(deserializer).map(|section| Some(section.unwrap_or_default()))

@@ -20,9 +20,9 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::Tasks;
 use super::tls::Acceptor;
 use crate::config::{Limits, ServerTls};
+use crate::tasks::Tasks;
 
 const HANDSHAKE: Duration = Duration::from_secs(10);
 /// For a request's head, and so for a kept-alive connection without one.
@@ -126,7 +126,7 @@ impl Listener {
                 });
             }
         };
-        tasks.tracker.spawn(tasks.stop.clone().run_until_cancelled_owned(accept));
+        tasks.spawn("listener", tasks.stop.clone().run_until_cancelled_owned(accept));
     }
 }
 

@@ -16,38 +16,44 @@ use crate::config::ServerTls;
 
 pub(super) struct Acceptor {
     files: ServerTls,
-    loaded: Mutex<(Stamps, TlsAcceptor)>,
+    loaded: Mutex<Loaded>,
 }
 
+struct Loaded {
+    acceptor: TlsAcceptor,
+    /// How the files were when they were last read.
+    stamps: Stamps,
+}
+
+/// For each file, when it was last changed and its size.
 type Stamps = Vec<Option<(SystemTime, u64)>>;
 
 impl Acceptor {
     pub(super) fn new(files: &ServerTls) -> anyhow::Result<Self> {
-        Ok(Self { loaded: Mutex::new((stamps(files), load(files)?)), files: files.clone() })
+        Ok(Self {
+            loaded: Mutex::new(Loaded { stamps: stamps(files), acceptor: load(files)? }),
+            files: files.clone(),
+        })
     }
 
     /// While the files do not fit each other, as in the middle of a renewal, the old certificate serves.
     pub(super) fn current(&self) -> TlsAcceptor {
         let stamps = stamps(&self.files);
         let mut loaded = self.loaded.lock();
-        if loaded.0 != stamps {
-            loaded.0 = stamps;
+        if loaded.stamps != stamps {
+            loaded.stamps = stamps;
             match load(&self.files) {
-                Ok(acceptor) => loaded.1 = acceptor,
+                Ok(acceptor) => loaded.acceptor = acceptor,
                 Err(error) => tracing::warn!("the old certificate stays in use: {error:#}"),
             }
         }
-        loaded.1.clone()
+        loaded.acceptor.clone()
     }
 }
 
-/// The cryptography of every TLS connection.
-#[expect(
-    deprecated,
-    reason = "ring has no post-quantum key exchange, but builds in seconds with any C compiler"
-)]
+/// The cryptography of every TLS connection. It prefers a post-quantum key exchange.
 pub(crate) fn provider() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
+    rustls::crypto::aws_lc_rs::default_provider()
 }
 
 fn stamps(files: &ServerTls) -> Stamps {

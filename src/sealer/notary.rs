@@ -2,24 +2,35 @@
 
 use serde_json::{Value, json};
 
-use super::receipt::Notary;
+use super::RestoreCheck;
+use super::receipt::ReceiptWriter;
+use crate::config::Issuer;
 use crate::error::{Error, Result};
 use crate::evidence::{NoteKey, ReceiptId};
 use crate::json::jcs::{self, Numbers};
-use crate::store::ledger::{Head, Position};
-use crate::store::{Access, Store, Tx};
-use crate::vault::Random;
+use crate::keyring::Keyring;
+use crate::random::Random;
+use crate::store::ledger::{self, Head, Position};
+use crate::store::{Access, Database, Tx, seals};
 
 /// The most bytes of parameters, in their canonical form.
 pub(crate) const MAX_PARAMS: usize = 64 << 10;
 
-impl Store {
+/// Signs what was not observed.
+pub(crate) struct Notary<'s> {
+    pub(crate) issuer: &'s Issuer,
+    pub(crate) database: &'s Database,
+    pub(crate) keyring: &'s Keyring,
+    pub(crate) restore_check: &'s RestoreCheck,
+}
+
+impl Notary<'_> {
     /// Seals a JSON object that someone else supplied. It is kept in clear, for whoever has the receipt's id.
-    pub fn record(&self, params: &str) -> Result<ReceiptId> {
+    pub(crate) fn record(&self, params: &str) -> Result<ReceiptId> {
         let params = canonical_params(params)?;
-        self.consult_witnesses()?;
-        self.with(Access::Write, |tx| {
-            let mut head = tx.lock_head()?;
+        self.restore_check.run()?;
+        self.database.with(Access::Write, |tx| {
+            let mut head = ledger::lock_head(tx)?;
             self.append_record(tx, &mut head, params)
         })
     }
@@ -27,10 +38,10 @@ impl Store {
     /// Ends the current log and starts one whose first entry cites its last checkpoint. Returns the new origin.
     ///
     /// Without an `origin`, the first log's gets a random ending, so that two recoveries from one backup differ.
-    pub fn recover(&self, origin: Option<&str>) -> Result<String> {
-        self.with(Access::Write, |tx| {
-            let old = tx.lock_head()?;
-            let logs = tx.logs()?;
+    pub(crate) fn recover(&self, origin: Option<&str>) -> Result<String> {
+        self.database.with(Access::Write, |tx| {
+            let old = ledger::lock_head(tx)?;
+            let logs = ledger::logs(tx)?;
             let origin = match (origin, logs.first()) {
                 (None, Some(first)) => {
                     let ending = const_hex::encode(Random::default().bytes::<4>()?);
@@ -42,7 +53,7 @@ impl Store {
                 let problem = "the new log needs a name that no earlier one had, without spaces or `+`";
                 return Err(Error::BadRequest(problem.into()));
             }
-            let cited = tx.checkpoint(Position::new(old.log, old.size))?.checkpoint.to_string();
+            let cited = ledger::checkpoint(tx, Position::new(old.log, old.size))?.checkpoint.to_string();
             let params =
                 canonical_params(&json!({"recovered_from": cited, "reason": old.halted}).to_string())?;
             let mut head = Head { log: old.log + 1, origin, size: 0, key: old.key, halted: None };
@@ -52,10 +63,9 @@ impl Store {
     }
 
     fn append_record(&self, tx: &mut Tx, head: &mut Head, params: String) -> Result<ReceiptId> {
-        let key = self.signing_key(head.key)?;
-        let seal =
-            Notary::new(&self.config().issuer, &key, tx.now()?).record(params, &mut Random::default())?;
-        tx.append_seals(head, &[&seal], &key)?;
+        let key = self.keyring.signing_key(head.key)?;
+        let seal = ReceiptWriter::new(self.issuer, &key, tx.now()?).record(params, &mut Random::default())?;
+        seals::append(tx, head, &[&seal], &key)?;
         Ok(seal.entry.receipt_id)
     }
 }

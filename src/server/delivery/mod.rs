@@ -10,14 +10,15 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use self::destination::Destination;
-use super::metrics::Page;
-use super::{Tasks, jobs};
+use crate::archive::bundle;
 use crate::config::Role;
 use crate::error::{Error, Result};
-use crate::store::ledger::Position;
-use crate::store::runs::Kept;
-use crate::store::undelivered::Undelivered;
-use crate::store::{Access, Job, Millis, Store, Tx, millis};
+use crate::operations::Store;
+use crate::store::ledger::{self, Position};
+use crate::store::runs::{self, Kept};
+use crate::store::undelivered::{self, Undelivered};
+use crate::store::{Access, Job, Millis, Tx, millis};
+use crate::tasks::Tasks;
 use crate::vouching;
 
 /// A round lists this many new seals, and delivers this many bundles or about this many bytes.
@@ -34,7 +35,7 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(60);
 const SHORTEST_RETRY: Millis = 1000;
 const LONGEST_RETRY: Millis = 60_000;
 
-pub(super) struct Courier {
+pub(super) struct Deliverer {
     store: Store,
     destination: Destination,
     /// When a failure was last logged, unless all has been delivered since.
@@ -48,7 +49,7 @@ struct Parcel {
 
 type Outcome = (Undelivered, anyhow::Result<()>);
 
-impl Courier {
+impl Deliverer {
     /// `None` if this process does not deliver. It asks nothing of the destination, which may be down.
     pub(super) fn new(store: &Store) -> anyhow::Result<Option<Self>> {
         let (Some(settings), Role::All) = (&store.config().delivery, store.config().role) else {
@@ -58,28 +59,28 @@ impl Courier {
         Ok(Some(Self { store: store.clone(), destination, reported: None }))
     }
 
-    pub(super) fn start(mut self, tasks: &Tasks) {
+    pub(super) fn start(mut self, tasks: &Tasks) -> Result<()> {
         let (runtime, stop) = (Handle::current(), tasks.stop.clone());
-        jobs::repeat("delivery", PAUSE, tasks, move || self.round(&runtime, &stop));
+        tasks.repeat("delivery", PAUSE, move || self.round(&runtime, &stop))
     }
 
     /// Returns whether to go on at once.
     fn round(&mut self, runtime: &Handle, stop: &CancellationToken) -> Result<bool> {
-        if !self.store.lead(Job::Deliver)? {
+        if !self.store.database().lead(Job::Deliver)? {
             return Ok(false);
         }
-        let unlisted = self.store.with(Access::Read, |tx| tx.unlisted(LISTED))?;
+        let unlisted = self.store.database().with(Access::Read, |tx| undelivered::unlisted(tx, LISTED))?;
         if !unlisted.is_empty() {
-            self.store.with(Access::Relaxed, |tx| tx.list_undelivered(&unlisted))?;
+            self.store.database().with(Access::Relaxed, |tx| undelivered::list(tx, &unlisted))?;
         }
-        let due = self.store.with(Access::Read, |tx| self.due(tx))?;
+        let due = self.store.database().with(Access::Read, |tx| self.due(tx))?;
         if due.is_empty() {
             return Ok(false);
         }
 
         let (mut parcels, mut outcomes, mut bytes) = (Vec::new(), Vec::new(), 0);
         for &seal in &due {
-            match self.store.with(Access::Read, |tx| pack(tx, seal.position)) {
+            match self.store.database().with(Access::Read, |tx| pack(tx, seal.position)) {
                 Ok(Some(parcel)) => {
                     bytes += parcel.json.len();
                     parcels.push((seal, parcel));
@@ -100,7 +101,7 @@ impl Courier {
     /// A bundle waits until all have vouched for it, but not through their outage.
     fn due(&self, tx: &mut Tx) -> Result<Vec<Undelivered>> {
         let (config, now) = (self.store.config(), tx.now()?);
-        let mut due = tx.due_deliveries(now, now + 2 * LONGEST_RETRY, ROUND)?;
+        let mut due = undelivered::due(tx, now, now + 2 * LONGEST_RETRY, ROUND)?;
         if config.ledger.is_vouched_for() && !due.is_empty() {
             let vouched = vouching::slowest(tx, config)?;
             let patience = millis(config.ledger.interval + config.ledger.wait);
@@ -129,7 +130,7 @@ impl Courier {
 
     /// A power cut may undo this, and bundles are then delivered again.
     fn settle(&mut self, outcomes: &[Outcome]) -> Result<()> {
-        self.store.with(Access::Relaxed, |tx| {
+        self.store.database().with(Access::Relaxed, |tx| {
             let now = tx.now()?;
             let (mut delivered, mut failed) = (Vec::new(), Vec::new());
             for (Undelivered { position, since }, result) in outcomes {
@@ -139,8 +140,8 @@ impl Courier {
                         .push((*position, now + ((now - since) / 2).clamp(SHORTEST_RETRY, LONGEST_RETRY))),
                 }
             }
-            tx.delivered(&delivered)?;
-            tx.postpone_deliveries(&failed)
+            undelivered::remove(tx, &delivered)?;
+            undelivered::postpone(tx, &failed)
         })?;
 
         match outcomes.iter().find_map(|(seal, result)| Some((seal.position.index(), result.as_ref().err()?)))
@@ -152,7 +153,7 @@ impl Courier {
                 self.reported = Some(Instant::now());
             }
             None if self.reported.is_some()
-                && self.store.with(Access::Read, |tx| tx.delivery_backlog())?.0 == 0 =>
+                && self.store.database().with(Access::Read, |tx| undelivered::backlog(tx))?.0 == 0 =>
             {
                 tracing::info!("delivery has caught up");
                 self.reported = None;
@@ -163,22 +164,15 @@ impl Courier {
     }
 }
 
-pub(super) fn gauges(page: &mut Page, tx: &mut Tx) -> Result<()> {
-    let (now, (waiting, since)) = (tx.now()?, tx.delivery_backlog()?);
-    page.gauge("delivery_backlog_bundles", "Sealed revisions that wait for delivery.", waiting);
-    let lag = since.map_or(0, |since| (now - since).max(0));
-    page.gauge("delivery_lag_seconds", "How long the oldest of them has waited.", lag as f64 / 1000.0);
-    Ok(())
-}
-
 /// `None` for evidence that expired before delivery was configured.
 fn pack(tx: &mut Tx, position: Position) -> Result<Option<Parcel>> {
-    let entry = tx.entries(position, 1)?.pop().filter(|(found, _)| *found == position);
+    let entry = ledger::entries(tx, position, 1)?.pop().filter(|(found, _)| *found == position);
     let (_, entry) = entry.ok_or_else(|| Error::damaged("a ledger entry is missing"))?;
-    let Some(run) = tx.runs(entry.run.as_slice())?.pop().filter(|run| run.kept != Kept::Nothing) else {
+    let Some(run) = runs::by_number(tx, entry.run.as_slice())?.pop().filter(|run| run.kept != Kept::Nothing)
+    else {
         return Ok(None);
     };
     // A store that was restored from a backup seals a revision number again, but under another receipt.
     let name = format!("{}.{}.{}.json", run.id, entry.revision, entry.receipt_id);
-    Ok(Some(Parcel { name, json: tx.whole_bundle(position)?.to_json() }))
+    Ok(Some(Parcel { name, json: bundle::whole(tx, position)?.to_json() }))
 }

@@ -1,62 +1,62 @@
 //! Audits a ledger from what anyone may read of it, whether that comes from a store or from an API.
 
-use std::time::Duration;
+mod remote;
 
-use anyhow::{Context as _, bail, ensure};
-use reqwest::Url;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use anyhow::{Context as _, ensure};
+use serde::Serialize;
 use serde_json::Value;
 
-use crate::Store;
+pub(crate) use self::remote::RemoteLedger;
 use crate::archive::logs::{ENTRY_PAGE, Log};
-use crate::config::ClientTls;
 use crate::evidence::merkle::{self, Frontier};
 use crate::evidence::{
     Checkpoint, Hash, KeyRole, LedgerEntry, NoteKey, PublicKey, ReceiptId, RunId, SignedCheckpoint,
     Timestamp, TlogProof, Trust, verify,
 };
-use crate::server::client;
-use crate::store::ledger::Position;
 
-const MAX_REPLY: usize = 4 << 20;
 const MAX_LISTED: usize = 20;
 
-/// Where a ledger is read.
-pub(super) enum Source {
-    Store(Store),
-    Api { base: Url, client: reqwest::Client, runtime: tokio::runtime::Runtime },
+/// Where a ledger is read: from a store, or from someone's API.
+pub(crate) trait LedgerSource {
+    /// The logs by their numbers, so the current one is the last.
+    fn logs(&self) -> anyhow::Result<Vec<Log>>;
+
+    /// Up to `count` entries of the log with this number and origin, from the index `start` on.
+    fn entries(&self, log: u32, origin: &str, start: u64, count: usize) -> anyhow::Result<Vec<LedgerEntry>>;
+
+    /// A receipt in its envelope, as JSON.
+    fn receipt(&self, id: ReceiptId) -> anyhow::Result<Vec<u8>>;
 }
 
 /// What the auditor brings.
-pub(super) struct Monitor {
+pub(crate) struct Monitor {
     /// Without any, the keys that the ledger names are used.
-    pub(super) keys: Vec<PublicKey>,
-    pub(super) earlier: Option<SignedCheckpoint>,
-    pub(super) run: Option<RunId>,
+    pub(crate) keys: Vec<PublicKey>,
+    pub(crate) earlier: Option<SignedCheckpoint>,
+    pub(crate) run: Option<RunId>,
 }
 
 /// What an audit found.
 #[derive(Default, Serialize)]
-pub(super) struct Findings {
-    pub(super) logs: Vec<Log>,
-    pub(super) revisions: Vec<Revision>,
+pub(crate) struct Findings {
+    pub(crate) logs: Vec<Log>,
+    pub(crate) revisions: Vec<Revision>,
     /// The first few.
-    pub(super) problems: Vec<String>,
-    pub(super) problem_count: u64,
+    pub(crate) problems: Vec<String>,
+    pub(crate) problem_count: u64,
 }
 
 /// A revision of the run that was asked about.
 #[derive(Serialize)]
-pub(super) struct Revision {
-    pub(super) revision: u32,
-    pub(super) origin: String,
-    pub(super) index: u64,
+pub(crate) struct Revision {
+    pub(crate) revision: u32,
+    pub(crate) origin: String,
+    pub(crate) index: u64,
 }
 
 impl Monitor {
     /// Recomputes every log from its entries. An error means that the ledger could not be read.
-    pub(super) fn audit(&self, source: &Source) -> anyhow::Result<Findings> {
+    pub(crate) fn audit(&self, source: &dyn LedgerSource) -> anyhow::Result<Findings> {
         let logs = source.logs()?;
         ensure!(!logs.is_empty(), "the server lists no log");
         let mut trust = Trust::keys(self.keys.clone());
@@ -100,7 +100,7 @@ impl Monitor {
 
     fn replay(
         &self,
-        source: &Source,
+        source: &dyn LedgerSource,
         number: u32,
         last: &Checkpoint,
         findings: &mut Findings,
@@ -113,7 +113,7 @@ impl Monitor {
         let mut passed_earlier = earlier.is_none_or(|earlier| earlier.head() == tree.head());
         while tree.size() < last.size {
             let count = (last.size - tree.size()).min(ENTRY_PAGE as u64) as usize;
-            let page = source.entries(origin, Position::new(number, tree.size()), count)?;
+            let page = source.entries(number, origin, tree.size(), count)?;
             if page.is_empty() {
                 break;
             }
@@ -145,7 +145,7 @@ impl Monitor {
 }
 
 impl Findings {
-    pub(super) fn add(&mut self, problem: String) {
+    pub(crate) fn add(&mut self, problem: String) {
         self.problem_count += 1;
         if self.problems.len() < MAX_LISTED {
             self.problems.push(problem);
@@ -161,68 +161,8 @@ impl Findings {
     }
 }
 
-impl Source {
-    /// `url` is the API's address, or that of anything under its `/api/`.
-    pub(super) fn api(url: &str, tls: &ClientTls) -> anyhow::Result<Self> {
-        let mut base: Url = url.parse().context("the URL must begin with http:// or https://")?;
-        let path = base.path().to_owned();
-        let prefix = path.rsplit_once("/api/trust").map_or(&*path, |(prefix, _)| prefix);
-        base.set_path(&format!("{}/api/trust/", prefix.trim_end_matches('/')));
-        let client = client::http_client(&base, tls, Duration::from_secs(30))?;
-        Ok(Self::Api { base, client, runtime: super::runtime()? })
-    }
-
-    fn logs(&self) -> anyhow::Result<Vec<Log>> {
-        #[derive(Deserialize)]
-        struct Listing {
-            logs: Vec<Log>,
-        }
-        match self {
-            Self::Store(store) => Ok(store.logs()?),
-            Self::Api { .. } => Ok(parse::<Listing>(&self.get("ledger", &[])?)?.logs),
-        }
-    }
-
-    fn entries(&self, origin: &str, first: Position, count: usize) -> anyhow::Result<Vec<LedgerEntry>> {
-        #[derive(Deserialize)]
-        struct Page {
-            entries: Vec<String>,
-        }
-        if let Self::Store(store) = self {
-            return Ok(store.log_entries(first, count)?);
-        }
-        let (start, count) = (first.index().to_string(), count.to_string());
-        let page = self.get("ledger/entries", &[("origin", origin), ("start", &start), ("count", &count)])?;
-        let entry =
-            |hex| const_hex::decode_to_array(hex).map(LedgerEntry).context("an entry is not 68 bytes in hex");
-        parse::<Page>(&page)?.entries.into_iter().map(entry).collect()
-    }
-
-    fn envelope(&self, id: ReceiptId) -> anyhow::Result<Vec<u8>> {
-        match self {
-            Self::Store(store) => Ok(store.envelope(id)?.to_json().into()),
-            Self::Api { .. } => self.get(&format!("receipt/{id}"), &[]),
-        }
-    }
-
-    fn get(&self, path: &str, query: &[(&str, &str)]) -> anyhow::Result<Vec<u8>> {
-        let Self::Api { base, client, runtime } = self else { bail!("a store has no URL") };
-        let mut url = base.join(path)?;
-        url.query_pairs_mut().extend_pairs(query);
-        runtime.block_on(async {
-            let response = client.get(url).send().await.map_err(reqwest::Error::without_url)?;
-            let status = response.status();
-            ensure!(
-                status.is_success(),
-                "the server answered {status}; give the address of the issuer's API"
-            );
-            client::body(response, MAX_REPLY).await
-        })
-    }
-}
-
 /// The checkpoint in a checkpoint file, a proof, a bundle or an envelope.
-pub(super) fn checkpoint_in(file: &str) -> Option<SignedCheckpoint> {
+pub(crate) fn checkpoint_in(file: &str) -> Option<SignedCheckpoint> {
     let file = file.trim_start_matches('\u{feff}');
     let json: Value = serde_json::from_str(file).unwrap_or_default();
     let text = json["ledger"].as_str().unwrap_or(file).replace("\r\n", "\n");
@@ -232,19 +172,16 @@ pub(super) fn checkpoint_in(file: &str) -> Option<SignedCheckpoint> {
 
 /// Whether the first entry of `log`, whose checkpoint is `last`, is a receipt that cites `before`.
 fn cites(
-    source: &Source,
+    source: &dyn LedgerSource,
     log: &Log,
     last: &Checkpoint,
     before: &Checkpoint,
     trust: &Trust,
 ) -> anyhow::Result<bool> {
     let Some(id) = log.citation else { return Ok(false) };
-    let file = source.envelope(id)?;
+    let file = source.receipt(id)?;
     let place = verify(&file, trust, Timestamp::MIN).ok().and_then(|verified| verified.ledger);
     let is_first = place.is_some_and(|place| place.index == 0 && place.checkpoint.origin == last.origin);
-    Ok(is_first && parse::<Value>(&file)?["params"]["recovered_from"] == before.to_string())
-}
-
-fn parse<T: DeserializeOwned>(reply: &[u8]) -> anyhow::Result<T> {
-    serde_json::from_slice(reply).context("the reply is not that of a spanseal API")
+    let envelope: Value = serde_json::from_slice(&file).context("the receipt is not JSON")?;
+    Ok(is_first && envelope["params"]["recovered_from"] == before.to_string())
 }

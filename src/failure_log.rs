@@ -2,9 +2,9 @@
 
 /// Logs a failure when it begins or changes, and once when it ends, however often it recurs.
 #[derive(Default)]
-pub(crate) struct Trouble(Option<String>);
+pub(crate) struct FailureLog(Option<String>);
 
-impl Trouble {
+impl FailureLog {
     pub(crate) fn note<T, E: std::fmt::Display>(&mut self, job: &str, result: &Result<T, E>) {
         let now = result.as_ref().err().map(|error| format!("{error:#}"));
         match &now {
