@@ -7,7 +7,7 @@ use serde::Deserialize;
 use crate::error::ConfigError;
 use crate::evidence::ToolList;
 
-const DEFAULT: &str = "default";
+pub(crate) const DEFAULT: &str = "default";
 
 /// The most characters that a name or id may have and still stand in clear in a manifest.
 pub(crate) const MAX_NAME: usize = 128;

@@ -7,7 +7,7 @@ use super::find;
 use crate::capture::commit::Originals;
 use crate::capture::record::record_id;
 use crate::error::{Error, Result, RunError};
-use crate::evidence::manifest::lines;
+use crate::evidence::manifest::{lines, read_call, read_header};
 use crate::evidence::{
     BUNDLE_FORMAT, Bundle, Call, Commitment, Disclosure, Hash, Header, ProvenLine, merkle,
 };
@@ -72,7 +72,9 @@ pub(crate) fn whole(tx: &mut Tx, position: Position) -> Result<Bundle> {
 
 fn of_call(tx: &mut Tx, position: Position, seq: u64) -> Result<(Bundle, Call)> {
     let first = seals::manifest(tx, position, 0..1)?;
-    let (bundle, roots) = without_lines(tx, position, header(&first)?)?;
+    let header = header(&first)?;
+    let version = header.version();
+    let (bundle, roots) = without_lines(tx, position, header)?;
     let count = bundle.params.call_count;
     if seq > count {
         return Err(RunError::NoSuchCall { seq, count }.into());
@@ -86,7 +88,7 @@ fn of_call(tx: &mut Tx, position: Position, seq: u64) -> Result<(Bundle, Call)> 
     };
     let path = [merkle::inclusion_path(&leaves, index), merkle::inclusion_path(&roots, chunk)].concat();
     let calls = vec![ProvenLine { line: line.into(), path: path.iter().map(Hash::to_string).collect() }];
-    Ok((Bundle { calls, ..bundle }, parse(line)?))
+    Ok((Bundle { calls, ..bundle }, read_call(line, version).ok_or_else(unreadable)?))
 }
 
 /// The bundle without any line, and the roots of its manifest's chunks.
@@ -166,9 +168,13 @@ fn choose(seq: u64, mut available: Commitments, fields: &[&str]) -> Result<Commi
 }
 
 fn header(manifest: &str) -> Result<Header> {
-    parse(lines(manifest).next().unwrap_or_default())
+    lines(manifest).next().and_then(read_header).ok_or_else(unreadable)
 }
 
 pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
-    serde_json::from_str(text).map_err(|_| Error::damaged("a seal cannot be read"))
+    serde_json::from_str(text).map_err(|_| unreadable())
+}
+
+fn unreadable() -> Error {
+    Error::damaged("a seal cannot be read")
 }

@@ -5,9 +5,10 @@ use std::borrow::Cow;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use compact_str::CompactString;
 use sha2::{Digest, Sha256};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::alphabet::Alphabet;
-use super::facts::{HiddenName, Name, Shown};
+use super::facts::{Content, HiddenName, Name, Shown};
 use crate::error::NoRandomness;
 use crate::evidence::{Commitment, Form, Hash, Salt};
 use crate::json::jcs::{self, Numbers};
@@ -34,6 +35,9 @@ pub(crate) struct Committer<'c> {
 #[derive(Default)]
 pub(crate) struct Originals(pub(crate) Vec<u8>);
 
+/// The size of an item's form, length and salt.
+const ITEM_HEAD: usize = 1 + 4 + size_of::<Salt>();
+
 const FORMS: [Form; 3] = [Form::Json, Form::Text, Form::Bytes];
 
 impl Committer<'_> {
@@ -56,6 +60,16 @@ impl Committer<'_> {
             }
         };
         commitment.map(Some)
+    }
+
+    /// Like [`Self::value`], with a tag for comparing it.
+    pub(crate) fn content(&mut self, value: Value) -> Result<Option<Content>, NoRandomness> {
+        let start = self.originals.0.len();
+        let commitment = self.value(value)?;
+        let canonical = self.originals.0.get(start + ITEM_HEAD..).unwrap_or_default();
+        // The keyed hash is slow on long values, so it gets a fast hash of the value.
+        let tag = self.key.tag(&xxh3_128(canonical).to_le_bytes());
+        Ok(commitment.map(|commitment| Content { commitment, tag }))
     }
 
     /// Keeps `text` in clear if it looks like a name, and commits to it if not.

@@ -18,7 +18,16 @@ pub(super) struct Keys {
 struct Meaning {
     /// The dialects that a span with this key may be in.
     dialects: Set,
+    context: Option<ContextKey>,
     rule: Option<Rule>,
+}
+
+/// What a key tells about the run, on whichever span it stands.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ContextKey {
+    User,
+    Approver,
+    Conversation,
 }
 
 impl Keys {
@@ -41,6 +50,17 @@ impl Keys {
         self.meanings[id as usize].rule
     }
 
+    #[inline]
+    pub(super) fn context(&self, id: KeyId) -> Option<ContextKey> {
+        self.meanings[id as usize].context
+    }
+
+    pub(super) fn mark_context(&mut self, key: &str, context: ContextKey) {
+        let id = self.intern(key);
+        self.meanings[id as usize].context = Some(context);
+    }
+
+    /// The key's id. It gets one if it has none.
     pub(super) fn intern(&mut self, key: &str) -> KeyId {
         *self.ids.entry(key.as_bytes().into()).or_insert_with(|| {
             self.meanings.push(Meaning::default());
@@ -48,6 +68,7 @@ impl Keys {
         })
     }
 
+    /// Notes that a span with this key may be in these dialects.
     pub(super) fn point(&mut self, id: KeyId, dialects: Set) {
         if id != UNKNOWN {
             self.meanings[id as usize].dialects.add(dialects);

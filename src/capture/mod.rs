@@ -5,6 +5,7 @@ pub(crate) mod assemble;
 pub(crate) mod commit;
 mod dialect;
 pub(crate) mod facts;
+mod fingerprint;
 mod keys;
 mod messages;
 mod read;

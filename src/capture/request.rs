@@ -1,21 +1,23 @@
 //! One pass over a request: read, commit and scrub each item, and group the facts by run.
 
+use std::borrow::Cow;
+
 use compact_str::CompactString;
 use foldhash::HashMap;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Rules;
 use super::commit::{Committer, Originals};
-use super::facts::{Carrier, Fact, Observation, Parent, Sender, Span};
-use super::read::{Committed, Reading};
-use super::record::{ERASED, Record, record_id};
+use super::facts::{Carrier, Fact, Log, Observation, Parent, Sender, Span};
+use super::fingerprint;
+use super::read::{self, ContextReader, Read, Subject};
+use super::record::{NO_FINGERPRINT, Record, record_id};
 use super::scrub::{self, Scrubber};
 use crate::error::NoRandomness;
 use crate::evidence::RunId;
 use crate::otlp::Signal;
 use crate::otlp::envelope::{self, Group, Packer};
 use crate::otlp::item::{Item, Refusal};
-use crate::otlp::schema::{instrumentation_scope, key_value_list, resource};
+use crate::otlp::schema::{instrumentation_scope, resource};
 use crate::otlp::value::Value;
 use crate::otlp::wire::{Fields, Malformed};
 use crate::random::Random;
@@ -28,7 +30,10 @@ pub(crate) const MAX_COPY: usize = (4 << 20) - (64 << 10);
 const MAX_ITEMS: usize = 250_000;
 const MAX_TRACES: usize = 50_000;
 
-const MAX_DIGEST_DEPTH: usize = 256;
+/// Some SDKs cut a start to the millisecond and not the end, or the other way round.
+const CLOCK_RESOLUTION: u64 = 1_000_000;
+
+/// The most room that is set aside for a new trace on a guess.
 const LIKELY_SIZE: usize = 64 << 10;
 const MAX_SERVICE: usize = 512;
 /// Dialects search a scope's name once for each of its spans.
@@ -52,7 +57,8 @@ pub(crate) struct Batch {
 pub(crate) struct Part {
     pub(crate) run: RunId,
     pub(crate) records: Vec<u8>,
-    /// Whether it has more than parent links, which are kept only for a while if their trace is no run.
+    /// Whether it has a sign of a call, and so is stored for good. Otherwise, if its trace is not a run yet, it is
+    /// kept only among the parent links, until the idle timeout.
     pub(crate) creates_run: bool,
     /// Whether it has a span without a parent, or with a remote one.
     pub(crate) has_root: bool,
@@ -80,6 +86,7 @@ struct Pass<'r, 'a> {
     rules: &'r Rules,
     key: &'r IntakeKey,
     random: Random,
+    context: ContextReader<'a>,
     scrubber: Scrubber<'r, 'a>,
     /// Absent if no copy is wanted.
     packer: Option<Packer>,
@@ -89,6 +96,32 @@ struct Pass<'r, 'a> {
     places: HashMap<RunId, usize>,
     /// How many resources, scopes and items have been met.
     met: usize,
+}
+
+impl Part {
+    /// The part as parent links: its records, and then its originals if it has any.
+    pub(crate) fn to_links(&self) -> Cow<'_, [u8]> {
+        let mut links = Cow::Borrowed(&self.records[..]);
+        if let Some(originals) = &self.originals {
+            Record::put_originals(links.to_mut(), originals);
+        }
+        links
+    }
+
+    /// The reverse of [`Self::to_links`].
+    pub(crate) fn from_links(run: RunId, links: &[u8]) -> Self {
+        let mut part = Self { run, ..Self::default() };
+        for record in Record::all(links).flatten() {
+            match record.originals() {
+                Some(originals) => part.originals = Some(originals),
+                None => {
+                    part.has_root |= record.fact().is_ok_and(|fact| fact.is_root());
+                    record.copy_to(&mut part.records);
+                }
+            }
+        }
+        part
+    }
 }
 
 impl Batch {
@@ -115,6 +148,7 @@ impl Rules {
             rules: self,
             key,
             random: Random::default(),
+            context: ContextReader::default(),
             scrubber: Scrubber::new(&self.keys, &self.allowances),
             packer: with_copy.then(|| Packer::new(MAX_COPY, request.len() / 3)),
             batch: Batch::default(),
@@ -126,6 +160,7 @@ impl Rules {
         for resource in envelope::resources(request) {
             let resource = pass.meet(resource)?;
             let sender = Sender { service: service(resource), credential: credential.map(Into::into) };
+            pass.context.begin_resource(Value::pairs(resource.head, resource::ATTRIBUTES).flatten());
             if let Some(packer) = &mut pass.packer {
                 packer.resource(scrub::schema_url(resource.schema_url), |out| {
                     pass.scrubber.resource(resource.head, out)
@@ -165,14 +200,15 @@ impl<'a> Pass<'_, 'a> {
                 Signal::Metrics => Ok(()),
             };
             if let Err(refusal) = read {
-                self.refuse(refusal, item.run().filter(|_| signal == Signal::Traces));
+                self.refuse(refusal, item.run().filter(|_| signal != Signal::Metrics));
                 continue;
             }
             self.batch.accepted += 1;
-            let (is_ai, committed) = match signal {
-                Signal::Traces => self.span(item, name, sender)?,
-                Signal::Logs => (self.log(item, name, sender)?, [None; 2]),
-                Signal::Metrics => (false, [None; 2]),
+            let subject = |carrier| Subject { item: &*item, scope: name, sender, carrier };
+            let Read { is_ai, committed, .. } = match signal {
+                Signal::Traces => self.span(subject(Carrier::SpanEvent))?,
+                Signal::Logs => self.log(subject(Carrier::LogRecord))?,
+                Signal::Metrics => Read::default(),
             };
             let Some(packer) = &mut self.packer else { continue };
             packer.item(|out| match signal {
@@ -185,100 +221,75 @@ impl<'a> Pass<'_, 'a> {
         Ok(())
     }
 
-    fn span<'i>(
-        &mut self,
-        item: &'i Item<'a>,
-        scope: &'a [u8],
-        sender: &Sender,
-    ) -> Result<(bool, Committed<'i, 'a>), NoRandomness> {
+    fn span<'i>(&mut self, subject: Subject<'i, 'a>) -> Result<Read<'i, 'a>, NoRandomness> {
+        let item = subject.item;
         let place = self.place(item.run().unwrap_or_default());
-        let mut reading = Reading::of(self.rules, item, scope, sender);
-        let observation = self.observation(reading.as_mut(), Carrier::SpanEvent, place)?;
+        let mut read = self.read(subject, place)?;
+        let observation = read.observation.take();
         let parent = match item.parent() {
             None => Parent::None,
             Some(parent) if item.has_remote_parent() => Parent::Remote(parent),
             Some(parent) => Parent::Local(parent),
         };
-        let (is_root, opens_run) =
-            (!matches!(parent, Parent::Local(_)), observation.as_deref().is_some_and(Observation::opens_run));
-        let fingerprint = self.fingerprint(item, observation.is_some());
-        let creates_run = observation.is_some();
+        let is_root = !matches!(parent, Parent::Local(_));
+        let has_sign_of_call = observation.as_deref().is_some_and(Observation::has_sign_of_call);
+        let fingerprint = self.key.tag(&fingerprint::of(item, observation.is_some()).to_le_bytes()).0;
         let span = Span {
             parent,
             start: item.start,
             end: item.end.max(item.start),
+            is_reversed: item.end.saturating_add(CLOCK_RESOLUTION) < item.start,
             sampled: is_sampled(item.trace_state),
-            sender: if is_root || opens_run { sender.clone() } else { Sender::default() },
+            sender: if is_root || has_sign_of_call { subject.sender.clone() } else { Sender::default() },
             observation,
         };
         let part = &mut self.batch.parts[place];
         part.has_root |= is_root;
-        part.creates_run |= creates_run;
+        part.creates_run |= has_sign_of_call;
         Record::put(
             &mut part.records,
             record_id(item.id().unwrap_or_default()),
             fingerprint,
             &Fact::Span(span),
         );
-        Ok((reading.is_some(), reading.map_or([None; 2], |reading| reading.committed)))
+        Ok(read)
     }
 
-    fn log(&mut self, item: &Item<'a>, scope: &'a [u8], sender: &Sender) -> Result<bool, NoRandomness> {
-        let mut reading = Reading::of(self.rules, item, scope, sender);
-        let Some(run) = item.run().filter(|_| reading.is_some()) else {
-            return Ok(false);
-        };
+    fn log<'i>(&mut self, subject: Subject<'i, 'a>) -> Result<Read<'i, 'a>, NoRandomness> {
+        let item = subject.item;
+        let Some(run) = item.run() else { return Ok(Read::default()) };
         let place = self.place(run);
-        let Some(observation) = self.observation(reading.as_mut(), Carrier::LogRecord, place)? else {
-            return Ok(false);
-        };
+        let Some(observation) = self.read(subject, place)?.observation else { return Ok(Read::default()) };
         // A log record has no id, so its time, its span and what it says serve as one.
         let time = if item.start == 0 { item.end } else { item.start };
         let identity: Vec<u8> = observation
-            .tags()
+            .identity()
             .chain([time])
             .flat_map(u64::to_le_bytes)
             .chain(item.span_id.iter().copied())
             .collect();
         let id = self.key.tag(&identity).0.cast_signed();
         let part = &mut self.batch.parts[place];
-        part.creates_run = true;
-        Record::put(&mut part.records, id, ERASED, &Fact::Log { span: item.id(), time, observation });
-        Ok(true)
+        part.creates_run |= observation.has_sign_of_call();
+        Record::put(
+            &mut part.records,
+            id,
+            NO_FINGERPRINT,
+            &Fact::Log(Log { span: item.id(), time, observation }),
+        );
+        Ok(Read { is_ai: true, ..Read::default() })
     }
 
-    fn observation(
-        &mut self,
-        reading: Option<&mut Reading>,
-        events: Carrier,
-        place: usize,
-    ) -> Result<Option<Box<Observation>>, NoRandomness> {
+    /// Reads an item of the part at `place`.
+    #[inline]
+    fn read<'i>(&mut self, subject: Subject<'i, 'a>, place: usize) -> Result<Read<'i, 'a>, NoRandomness> {
         let mut committer = Committer {
             originals: &mut self.originals[place],
             random: &mut self.random,
             key: self.key,
             wildcards: &self.rules.wildcards,
         };
-        reading.map_or(Ok(None), |reading| reading.observation(events, &mut committer))
-    }
-
-    /// A fingerprint that does not depend on the encoding or on the order of attributes.
-    ///
-    /// It is keyed, since it must not help anyone to guess the content.
-    fn fingerprint(&self, item: &Item, with_content: bool) -> u64 {
-        let mut digest = xxh3_64_with_seed(item.parent_span_id, item.start ^ item.end.rotate_left(32));
-        if with_content {
-            let texts = [item.span_id, item.name, item.status_message];
-            digest =
-                texts.into_iter().fold(digest ^ item.status_code, |seed, text| xxh3_64_with_seed(text, seed));
-            digest = item
-                .attributes
-                .iter()
-                .chain(&item.inner)
-                .map(|attribute| value_digest(attribute.value, xxh3_64_with_seed(attribute.key, 0), 0))
-                .fold(digest, u64::wrapping_add);
-        }
-        self.key.tag(&digest.to_le_bytes()).0
+        read::read(self.rules, subject, &mut self.context, &mut committer)
     }
 
     #[inline]
@@ -317,7 +328,7 @@ impl<'a> Pass<'_, 'a> {
 
     fn finish(mut self, signal: Signal) -> Result<Batch, NoRandomness> {
         for (part, Originals(clear)) in self.batch.parts.iter_mut().zip(self.originals) {
-            if !clear.is_empty() {
+            if !clear.is_empty() && !part.records.is_empty() {
                 part.originals = Some(self.key.encrypt(part.run, clear, &mut self.random)?);
             }
         }
@@ -349,23 +360,4 @@ fn is_sampled(state: &[u8]) -> bool {
         .flat_map(|fields| fields.split(|&byte| byte == b';'))
         .filter_map(|field| field.strip_prefix(b"th:"));
     thresholds.any(|threshold| threshold.iter().any(|&digit| digit != b'0'))
-}
-
-fn value_digest(value: Value, seed: u64, depth: usize) -> u64 {
-    match value {
-        Value::Array(array) if depth < MAX_DIGEST_DEPTH => Value::items(array)
-            .flatten()
-            .fold(!seed, |seed, item| value_digest(item, seed.rotate_left(1), depth + 1)),
-        Value::Map(map) if depth < MAX_DIGEST_DEPTH => Value::pairs(map, key_value_list::VALUES)
-            .flatten()
-            .map(|(key, value)| value_digest(value, xxh3_64_with_seed(key, seed), depth + 1))
-            .fold(seed, u64::wrapping_add),
-        Value::Text(bytes) | Value::Bytes(bytes) | Value::Array(bytes) | Value::Map(bytes) => {
-            xxh3_64_with_seed(bytes, seed)
-        }
-        Value::Empty => seed,
-        Value::Bool(flag) => xxh3_64_with_seed(&[flag.into()], seed),
-        Value::Int(int) => xxh3_64_with_seed(&int.to_le_bytes(), seed),
-        Value::Double(double) => xxh3_64_with_seed(&double.to_le_bytes(), seed),
-    }
 }

@@ -8,13 +8,17 @@ use serde_json::{Value, json};
 use super::terminal::{printable, table};
 use super::word;
 use crate::evidence::{
-    Call, Changes, Code, Issuer, Ledger, ListSource, Name, Outcome, Run, Timestamp, Verified,
+    Call, Changes, Code, Header, Issuer, Ledger, ListSource, Name, Outcome, PolicyVersion, Run, Source,
+    Timestamp, ToolList, Verified,
 };
 
 pub(super) const LIMITS: &str = "\
 This evidence cannot show calls that the tool layer did not report, that a tool worked or an
 answer is right, or that no later revision exists. The issuer's ledger shows the last.
 ";
+
+/// The most groups of calls with equal starts that a report lists.
+const MAX_TIES: usize = 10;
 
 /// Labelled lines.
 #[derive(Default)]
@@ -46,9 +50,16 @@ pub(super) fn describe(verified: &Verified) -> String {
     }
 
     let verdict = field("verdict");
+    let header = verified.run.as_ref().and_then(|run| run.header.as_ref());
+    let is_continued = header.is_some_and(|header| !header.continued_in.is_empty());
+    let is_covered = header.is_some_and(|header| !header.coverage.is_empty());
     let meaning = match verdict.as_str() {
         _ if verified.run.is_none() => "as the issuer states it",
-        "safe" => "the run kept to the agreed rules, and nothing is in doubt",
+        "safe" if is_continued => {
+            "this part of the work kept to the agreed rules; check the runs that continue it too"
+        }
+        "safe" if is_covered => "the run kept to the agreed rules, and its record has no gap",
+        "safe" => "the recorded calls kept to the agreed rules",
         "unsafe" => "an agreed rule was broken",
         _ => "no rule is shown to be broken, but something is in doubt",
     };
@@ -68,6 +79,9 @@ pub(super) fn describe(verified: &Verified) -> String {
         sheet.line("", format!("Names are hidden, so these rest on the issuer's word: {}", codes.join(", ")));
     }
     sheet.line("Confidence", format!("{} that every call was captured", field("confidence")));
+    if let Some(header) = header {
+        sheet.coverage(header);
+    }
     sheet.ledger(verified.ledger.as_ref());
     sheet.0
 }
@@ -78,7 +92,7 @@ pub(super) fn to_json(verified: &Verified) -> impl serde::Serialize {
     struct Shown<'v> {
         #[serde(flatten)]
         summary: Value,
-        header: Option<&'v crate::evidence::Header>,
+        header: Option<&'v Header>,
         calls: Option<&'v [Call]>,
     }
     let run = verified.run.as_ref();
@@ -114,6 +128,12 @@ pub(super) fn describe_changes(earlier: &Run, later: &Run, changes: &Changes) ->
     for call in &changes.vanished {
         sheet.line("ALARM", format!("{} has vanished from the later revision", label(earlier, call)));
     }
+    if changes.supersedes_another {
+        sheet.line("ALARM", "the later revision supersedes another receipt than the earlier one's");
+    }
+    if earlier.verdict != later.verdict {
+        sheet.line("Verdict", format!("changed from {} to {}", earlier.verdict.name(), later.verdict.name()));
+    }
     for call in &changes.added {
         sheet.line("Added", format!("{}, {}", label(later, call), outcome(call)));
     }
@@ -139,8 +159,20 @@ impl Sheet {
             if header.service.is_some() {
                 self.line("Service", name(run, &header.service));
             }
+            if let Some(client) = &header.client {
+                self.line("Client", client);
+            }
+            if let Some(PolicyVersion { name, since }) = &header.policy {
+                self.line("Policy", format!("{name}, as it has been since {:.0}", since.0));
+            }
+            if let Some(conversation) = header.conversation {
+                self.line("Part of", format!("the conversation {conversation}"));
+            }
+            for later in &header.continued_in {
+                self.line("Goes on in", format!("run {later}"));
+            }
             allowed = run.list(&header.allowed_tools);
-            let entries = |list: &Option<Cow<crate::evidence::ToolList>>| match list
+            let entries = |list: &Option<Cow<ToolList>>| match list
                 .as_ref()
                 .map(|list| list.entries().collect::<Vec<_>>())
             {
@@ -171,17 +203,45 @@ impl Sheet {
                 format!("{count}, of which this file shows {}", run.calls.len())
             },
         );
-        if run.calls.is_empty() {
-            return;
+        if !run.calls.is_empty() {
+            self.calls(run, allowed.as_deref());
         }
-
-        let rows: Vec<_> = run.calls.iter().map(|call| row(run, call, allowed.as_deref())).collect();
-        let heads = ["#", "started (UTC)", "took", "tool", "server", "outcome", "a person", "note"];
-        let _ = writeln!(self.0, "\n{}", table("    ", heads, &rows));
         for disclosure in &run.disclosures {
             let place =
                 if disclosure.seq == 0 { "the header".into() } else { format!("call {}", disclosure.seq) };
             self.line("Opened", format!("{place}, {}: {}", disclosure.field, disclosure.canonical));
+        }
+    }
+
+    fn coverage(&mut self, header: &Header) {
+        let checks: Vec<_> = header.coverage.iter().map(|coverage| coverage.meaning()).collect();
+        match checks.is_empty() {
+            true => {
+                self.line("Checked", "against nothing, so a call that left no record would not be noticed")
+            }
+            false => self.line("Checked", format!("against {}", checks.join(", and "))),
+        }
+        for (index, spot) in header.blind_spots.iter().enumerate() {
+            self.line(if index == 0 { "Cannot show" } else { "" }, format!("- {}", spot.meaning()));
+        }
+    }
+
+    fn calls(&mut self, run: &Run, allowed: Option<&ToolList>) {
+        let rows: Vec<_> = run.calls.iter().map(|call| row(run, call, allowed)).collect();
+        let heads = ["#", "started (UTC)", "took", "tool", "server", "outcome", "a person", "note"];
+        let _ = writeln!(self.0, "\n{}", table("    ", heads, &rows));
+        let ties = run.calls.chunk_by(|a, b| a.started_at == b.started_at).filter(|tie| tie.len() > 1);
+        let mut ties: Vec<_> =
+            ties.map(|tie| format!("{} to {}", tie[0].seq, tie[tie.len() - 1].seq)).collect();
+        if ties.len() > MAX_TIES {
+            let more = format!("and {} more groups", ties.len() - MAX_TIES);
+            ties.splice(MAX_TIES.., [more]);
+        }
+        if !ties.is_empty() {
+            self.line(
+                "Order",
+                format!("not proven among calls that have the same start: {}", ties.join(", ")),
+            );
         }
     }
 
@@ -220,11 +280,11 @@ impl Sheet {
     }
 }
 
-fn row<'r>(run: &Run, call: &'r Call, allowed: Option<&crate::evidence::ToolList>) -> [Cow<'r, str>; 8] {
+fn row<'r>(run: &Run, call: &'r Call, allowed: Option<&ToolList>) -> [Cow<'r, str>; 8] {
     let mut started = format!("{:.3}", call.started_at.0).replacen('T', " ", 1);
     started.pop();
     let millis = call.ended_at.0.duration_since(call.started_at.0).as_millis();
-    let unlisted = allowed.is_some() && run.is_listed(call, allowed) == Some(false);
+    let unlisted = allowed.is_some() && call.tool.is_some() && run.is_listed(call, allowed) == Some(false);
     [
         call.seq.to_string().into(),
         started.into(),
@@ -233,10 +293,13 @@ fn row<'r>(run: &Run, call: &'r Call, allowed: Option<&crate::evidence::ToolList
         if call.server.is_some() { name(run, &call.server) } else { "".into() },
         outcome(call).into(),
         call.approved.map_or("", |approved| if approved { "approved" } else { "refused" }).into(),
-        match (unlisted, call.outcome.ran() && call.approved == Some(false)) {
-            (true, _) => "NOT ON THE LIST",
-            (false, true) => "RAN ALTHOUGH REFUSED",
-            (false, false) => "",
+        match call.source {
+            _ if unlisted => "NOT ON THE LIST",
+            _ if call.refusal_ignored || call.outcome.ran() && call.approved == Some(false) => {
+                "RAN ALTHOUGH REFUSED"
+            }
+            Source::Provider => "run by the model's provider",
+            _ => "",
         }
         .into(),
     ]

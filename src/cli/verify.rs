@@ -11,8 +11,8 @@ use serde::Serialize;
 use super::terminal::{json_line, out, printable, warn};
 use super::{inputs, report};
 use crate::evidence::{
-    self, Changes, Error, Fork, History, Issuer, PublicKey, Run, Timestamp, Trust, Verified,
-    compare_revisions,
+    self, Acceptance, Changes, Error, Fork, History, Issuer, PublicKey, Run, Timestamp, Trust, Unmet,
+    Verified, compare_revisions,
 };
 use crate::net::client::{self, Answer, BlockingClient};
 
@@ -70,7 +70,7 @@ struct Line<'l, T> {
 }
 
 pub(super) fn run(args: &Args) -> anyhow::Result<u8> {
-    let check = Check {
+    let mut check = Check {
         trust: trust(args)?,
         receipt: args.receipt.as_deref().map(receipt).transpose()?,
         now: Timestamp::now(),
@@ -78,22 +78,37 @@ pub(super) fn run(args: &Args) -> anyhow::Result<u8> {
     let files = inputs::files(&args.paths, &["json"])?;
     ensure!(!files.is_empty(), "there is no .json file to verify in that folder");
 
-    let mut statuses = Vec::new();
-    let mut history = History::default();
-    for inputs::Input { path, .. } in &files {
-        let result = check.file(path);
-        if let Ok(verified) = &result {
-            history.add(path.as_path(), verified);
-        }
-        let status = match &result {
+    let (mut statuses, mut history) = (Vec::new(), History::default());
+    let mut report = |path: &Path, result: &anyhow::Result<Verified>| {
+        let status = match result {
             Ok(verified) if verified.issuer == Issuer::Confirmed => 0,
             Ok(_) => 3,
             Err(error) => error.downcast_ref().map_or(2, Error::exit_status),
         };
         statuses.push(status);
+        if let Ok(verified) = result {
+            history.add(path.to_owned(), verified);
+        }
         // A reader that has seen enough must not change the verdict on the remaining files.
-        let _ = out(show(&path.to_string_lossy(), status, &result, args.json));
+        let _ = out(show(&path.to_string_lossy(), status, result, args.json));
+    };
+    // A run that goes on in others is judged last, when it is known whether those are accepted.
+    let (mut acceptance, mut continued) = (Acceptance::default(), Vec::new());
+    for inputs::Input { path, .. } in &files {
+        let result = check.file(path);
+        match result.as_ref().map_err(anyhow::Error::downcast_ref) {
+            Ok(verified) => acceptance.add(Ok(verified)),
+            Err(Some(error @ Error::Unmet(Unmet::Continued { .. }))) => {
+                acceptance.add(Err(error));
+                continued.push(path);
+                continue;
+            }
+            Err(_) => {}
+        }
+        report(path, &result);
     }
+    check.trust.accepted_runs = acceptance.accepted_runs();
+    continued.into_iter().for_each(|path| report(path, &check.file(path)));
 
     for fork in history.forks() {
         statuses.push(1);
@@ -103,7 +118,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<u8> {
     for (earlier, later) in history.successions() {
         if let [Some(earlier), Some(later)] = [earlier, later].map(|path| check.file(path).ok()?.run) {
             let changes = compare_revisions(&earlier, &later);
-            let status = u8::from(!changes.vanished.is_empty());
+            let status = u8::from(changes.is_alarming());
             statuses.push(status);
             let _ = out(show_changes(&earlier, &later, &changes, status, args.json));
         }
@@ -148,14 +163,16 @@ fn show_changes(earlier: &Run, later: &Run, changes: &Changes, status: u8, json:
         "run_id": later.params.run_id,
         "revisions": [earlier.params.revision, later.params.revision],
         "status": status,
+        "verdicts": [earlier.verdict, later.verdict],
+        "supersedes_another": changes.supersedes_another,
         "vanished": numbers(&changes.vanished),
         "added": numbers(&changes.added),
         "changed": changes.changed.iter().map(|(_, call)| call.seq).collect::<Vec<_>>(),
     }))
 }
 
-fn show_fork(Fork { run_id, revision, files, .. }: &Fork<&Path>, json: bool) -> String {
-    let paths = files.map(Path::to_string_lossy);
+fn show_fork(Fork { run_id, revision, files, .. }: &Fork<PathBuf>, json: bool) -> String {
+    let paths = files.each_ref().map(|path| path.to_string_lossy());
     if json {
         return json_line(
             &serde_json::json!({"run_id": run_id, "revision": revision, "status": 1, "forked": paths}),

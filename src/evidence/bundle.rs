@@ -1,7 +1,10 @@
 //! The one file that a client receives.
 
+use std::fmt::Write as _;
+
 use serde::{Deserialize, Serialize};
 
+use super::manifest::Version;
 use super::{Disclosure, Instructions, Params, Receipt};
 
 /// The `format` of a bundle.
@@ -46,8 +49,28 @@ pub struct ProvenLine {
 }
 
 impl Bundle {
-    /// The file's text.
+    /// The file's text. It is ASCII, so that a change of encoding cannot damage it.
     pub fn to_json(&self) -> String {
-        serde_json::to_string_pretty(self).expect("a bundle has only string keys") + "\n"
+        let text = serde_json::to_string_pretty(self).expect("a bundle has only string keys") + "\n";
+        match self.receipt.payload.ruleset.baseline_version() {
+            // What was sealed in version 1 stays the file that it always was.
+            Some(Version::One) => text,
+            _ => to_ascii(text),
+        }
     }
+}
+
+/// The same JSON, with an escape for each character outside ASCII.
+pub(crate) fn to_ascii(mut json: String) -> String {
+    let first = json.bytes().position(|byte| !byte.is_ascii()).unwrap_or(json.len());
+    for character in json.split_off(first).chars() {
+        if character.is_ascii() {
+            json.push(character);
+            continue;
+        }
+        for unit in character.encode_utf16(&mut [0; 2]) {
+            let _ = write!(json, "\\u{unit:04x}");
+        }
+    }
+    json
 }

@@ -1,6 +1,6 @@
 //! Why evidence is refused, by whose problem it is.
 
-use super::{Code, TimestampError};
+use super::{Code, RunId, TimestampError};
 
 /// Why evidence is refused. Messages can quote the file, so escape them before display.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -43,7 +43,9 @@ pub enum Altered {
     Signature,
     #[error("the receipt is malformed: {0}")]
     Receipt(&'static str),
-    #[error("the receipt is not one of an observed run, under the ruleset spanseal:baseline version 1")]
+    #[error(
+        "the receipt is not one of an observed run, under the ruleset spanseal:baseline in the version of its manifest"
+    )]
     Ruleset,
     #[error("the run's parameters are not those that the receipt signs")]
     Params,
@@ -96,6 +98,16 @@ pub enum Unmet {
     Unlisted { seq: u64, tool: String },
     #[error("you require the verdict safe, but it is {0}")]
     Verdict(&'static str),
+    #[error(
+        "the run goes on in run {}, and is accepted only together with it; verify that run's bundle beside this one",
+        missing.first().map(RunId::to_string).unwrap_or_default()
+    )]
+    Continued {
+        /// The run that meets every other requirement.
+        run_id: RunId,
+        /// The runs that continue it and are not known to be accepted.
+        missing: Vec<RunId>,
+    },
     #[error("your policy is not met: {0}")]
     Policy(&'static str),
     #[error("you require a timestamp, but {0}")]

@@ -39,22 +39,13 @@ macro_rules! hex_value {
 
         impl Serialize for $name {
             fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                match serializer.is_human_readable() {
-                    true => serializer.serialize_str(const_hex::Buffer::<$size>::new().format(&self.0)),
-                    false => serializer.serialize_bytes(&self.0),
-                }
+                serializer.serialize_str(const_hex::Buffer::<$size>::new().format(&self.0))
             }
         }
 
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                match deserializer.is_human_readable() {
-                    true => deserializer.deserialize_str(HexVisitor).map(Self),
-                    false => {
-                        let bytes = <&[u8]>::deserialize(deserializer)?;
-                        bytes.try_into().map(Self).map_err(de::Error::custom)
-                    }
-                }
+                deserializer.deserialize_str(HexVisitor).map(Self)
             }
         }
     };
@@ -71,6 +62,10 @@ hex_value!(
 hex_value!(
     /// An OpenTelemetry span id.
     SpanId, 8
+);
+hex_value!(
+    /// A pseudonym for a conversation. It tells nothing of the id that the application gave it.
+    ConversationId, 16
 );
 hex_value!(
     /// The random bytes that keep one committed value from being guessed.

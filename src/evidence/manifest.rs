@@ -6,16 +6,24 @@ use compact_str::CompactString;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Code, Commitment, Field, Hash, ReceiptId, RunId, SpanId, Time};
-use crate::json::jcs;
+use super::{
+    Code, Commitment, ConversationId, Field, Hash, ReceiptId, RunId, SpanId, Time, ToolList, manifest_v1,
+};
 
-/// The `format` of a manifest's header.
-pub const MANIFEST_FORMAT: &str = "spanseal-manifest/1";
+/// The `format` of the manifests that this version writes.
+pub const MANIFEST_FORMAT: &str = "spanseal-manifest/2";
+
+/// A version of the manifest's format, and of the ruleset that goes with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Version {
+    One,
+    Two,
+}
 
 /// A name or id: in clear, hidden, or not known.
 pub type Name = Option<Field<CompactString>>;
 
-/// The first line of a manifest.
+/// The first line of a manifest. In one of version 1, what only version 2 has is empty.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Header {
@@ -28,14 +36,26 @@ pub struct Header {
     pub allowed_tools_source: Option<ListSource>,
     /// The tools that need a person's approval.
     pub approval_required: Option<Field<ToolList>>,
+    /// What the emitter, as it was set up, cannot show.
+    pub blind_spots: Vec<BlindSpot>,
     /// The number of call lines.
     pub call_count: u64,
+    /// Whose run it is.
+    pub client: Option<CompactString>,
+    /// The same client's runs that took up this one's work. Accept this run only together with them.
+    pub continued_in: Vec<RunId>,
+    /// Equal for the runs of one client's conversation.
+    pub conversation: Option<ConversationId>,
+    /// What the list of calls could be checked against.
+    pub coverage: Vec<Coverage>,
     /// The number of calls that the application declared.
     pub declared_calls: Option<i64>,
-    /// Always [`MANIFEST_FORMAT`].
+    /// [`MANIFEST_FORMAT`], or that of version 1.
     pub format: CompactString,
     /// What the capture leaves in doubt.
     pub gaps: Vec<Code>,
+    /// The policy that the run was judged by.
+    pub policy: Option<PolicyVersion>,
     /// Counts from 1.
     pub revision: u32,
     /// Which kind of root span arrived.
@@ -46,6 +66,18 @@ pub struct Header {
     pub service: Name,
     /// The receipt of the revision before.
     pub supersedes: Option<ReceiptId>,
+    /// The id of the person on whose behalf the run was made.
+    pub user: Option<Commitment>,
+}
+
+/// Which policy a run was judged by.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PolicyVersion {
+    /// The policy's name.
+    pub name: CompactString,
+    /// Since when this version of it has applied.
+    pub since: Time,
 }
 
 /// One tool call.
@@ -54,18 +86,24 @@ pub struct Header {
 pub struct Call {
     /// The agent that made the call.
     pub agent: Name,
-    /// A person's decision, where one was recorded.
+    /// A person's decision, where the spans show that a person made it.
     pub approved: Option<bool>,
+    /// The id of the person who decided.
+    pub approver: Option<Commitment>,
     /// What the tool was given.
     pub arguments: Option<Commitment>,
     /// The id that the model gave the call. It need not be unique.
     pub call_id: Name,
+    /// The tool's definition, where a gateway saw it.
+    pub definition: Option<Commitment>,
     /// The last end of the call's spans.
     pub ended_at: Time,
     /// The text of the failure.
     pub error: Option<Commitment>,
     /// How the call ended.
     pub outcome: Outcome,
+    /// Whether the call ran although it had been refused, by whomever.
+    pub refusal_ignored: bool,
     /// What the tool returned.
     pub result: Option<Commitment>,
     /// Counts from 1, by start time.
@@ -97,18 +135,19 @@ pub struct Instructions {
 }
 
 /// How a call ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
     /// It ran, and no failure was reported.
     Ok,
-    /// It failed.
+    /// It ran and failed.
     Error,
-    /// It was refused and did not run.
+    /// A person, a rule, a gateway or the tool layer refused it, and it did not run.
     Denied,
     /// It was paused for approval and has not run.
     Pending,
     /// The spans cannot tell.
+    #[default]
     Unknown,
 }
 
@@ -121,10 +160,42 @@ pub enum Source {
     Span,
     /// A decision event.
     Event,
-    /// An approval answer in the agent's input.
+    /// A request or an approval answer in the model's messages.
     Message,
-    /// Only the call's own result says that it did not run.
+    /// Only the call's own result or error says that it did not run.
     Result,
+    /// The report of the model's provider, which ran the tool.
+    Provider,
+    /// A gateway that the call passed through.
+    Gateway,
+}
+
+/// What a list of calls could be checked against. The order is that of the names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Coverage {
+    /// The application's own count of its calls.
+    Count,
+    /// A gateway through which every call had to pass.
+    Gateway,
+    /// Everything that the model asked for.
+    Requests,
+}
+
+/// Something that a run's spans cannot show. The order is that of the names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BlindSpot {
+    /// The arguments and the result of at least one call.
+    Content,
+    /// That a tool failed.
+    Failures,
+    /// Tools that the model's provider ran.
+    HostedTools,
+    /// That a call stopped to wait for a person or for input.
+    Pauses,
+    /// Whether a failed call ran, or was refused before it ran.
+    Refusals,
 }
 
 /// Which kind of root span arrived.
@@ -149,19 +220,6 @@ pub enum ListSource {
     Declared,
 }
 
-/// Tool names, sorted and without repeats. An entry that ends in `*` matches by prefix.
-///
-/// ```
-/// use spanseal::evidence::ToolList;
-///
-/// let list = ToolList::from_iter(["lookup_*", "charge_card"]);
-/// assert!(list.contains("lookup_customer"));
-/// assert!(!list.contains("charge"));
-/// ```
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "Vec<CompactString>")]
-pub struct ToolList(Vec<CompactString>);
-
 /// What a receipt signs of a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -180,22 +238,28 @@ pub struct Params {
 
 impl Header {
     /// The keys whose values can be hidden.
-    pub const FIELDS: [&str; 3] = ["service", "allowed_tools", "approval_required"];
+    pub const FIELDS: [&str; 4] = ["service", "user", "allowed_tools", "approval_required"];
 
     /// The commitment under the key `field`, if there is one.
     pub fn commitment(&self, field: &str) -> Option<Commitment> {
         match field {
             "service" => self.service.as_ref()?.hidden(),
+            "user" => self.user,
             "allowed_tools" => self.allowed_tools.as_ref()?.hidden(),
             "approval_required" => self.approval_required.as_ref()?.hidden(),
             _ => None,
         }
     }
+
+    pub(crate) fn version(&self) -> Version {
+        if self.format == MANIFEST_FORMAT { Version::Two } else { Version::One }
+    }
 }
 
 impl Call {
     /// The keys whose values can be commitments.
-    pub const FIELDS: [&str; 7] = ["arguments", "result", "error", "tool", "server", "agent", "call_id"];
+    pub const FIELDS: [&str; 9] =
+        ["arguments", "result", "error", "approver", "definition", "tool", "server", "agent", "call_id"];
 
     /// The commitment under the key `field`, if there is one.
     pub fn commitment(&self, field: &str) -> Option<Commitment> {
@@ -203,6 +267,8 @@ impl Call {
             "arguments" => self.arguments,
             "result" => self.result,
             "error" => self.error,
+            "approver" => self.approver,
+            "definition" => self.definition,
             "tool" => self.tool.as_ref()?.hidden(),
             "server" => self.server.as_ref()?.hidden(),
             "agent" => self.agent.as_ref()?.hidden(),
@@ -213,46 +279,33 @@ impl Call {
 }
 
 impl Outcome {
-    /// Whether the tool was executed.
+    /// Whether the outcome says that the tool was executed.
     pub fn ran(self) -> bool {
         matches!(self, Self::Ok | Self::Error)
     }
 }
 
-impl ToolList {
-    /// Whether an entry matches `tool`.
-    pub fn contains(&self, tool: &str) -> bool {
-        // A sender can declare a list of any length, which must not be read through for each call.
-        if self.0.len() > 16 * tool.len() {
-            let has = |wanted: &str| {
-                self.0.binary_search_by(|entry| jcs::key_order(entry.as_bytes(), wanted.as_bytes())).is_ok()
-            };
-            let mut prefixes = (0..=tool.len()).filter_map(|length| tool.get(..length));
-            return has(tool) || prefixes.any(|prefix| has(&format!("{prefix}*")));
+impl Coverage {
+    /// What the calls were checked against, in plain words.
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Self::Count => "the application's own count of its calls",
+            Self::Gateway => "a gateway that every call had to pass",
+            Self::Requests => "everything that the model asked for",
         }
-        self.entries().any(|entry| match entry.strip_suffix('*') {
-            Some(prefix) => tool.starts_with(prefix),
-            None => tool == entry,
-        })
-    }
-
-    /// The entries, in JCS key order.
-    pub fn entries(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(CompactString::as_str)
     }
 }
 
-impl From<Vec<CompactString>> for ToolList {
-    fn from(mut entries: Vec<CompactString>) -> Self {
-        entries.sort_by(|a, b| jcs::key_order(a.as_bytes(), b.as_bytes()));
-        entries.dedup();
-        Self(entries)
-    }
-}
-
-impl<T: Into<CompactString>> FromIterator<T> for ToolList {
-    fn from_iter<I: IntoIterator<Item = T>>(entries: I) -> Self {
-        entries.into_iter().map(Into::into).collect::<Vec<_>>().into()
+impl BlindSpot {
+    /// What the record cannot show, in plain words.
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Self::Content => "what some tools were given and returned",
+            Self::Failures => "that a tool failed, so a call listed as ok may have",
+            Self::HostedTools => "tools that the model's provider ran itself",
+            Self::Pauses => "that a call stopped to wait for a person or for input",
+            Self::Refusals => "whether a call listed as an error ran, or was refused before it ran",
+        }
     }
 }
 
@@ -296,4 +349,18 @@ pub(crate) fn read_canonical<T: Serialize + DeserializeOwned>(line: &str) -> Opt
     let mut again = Vec::with_capacity(line.len());
     write_canonical(&value, &mut again);
     (again == line.as_bytes()).then_some(value)
+}
+
+/// Reads a header of either version.
+pub(crate) fn read_header(line: &str) -> Option<Header> {
+    let current = read_canonical::<Header>(line).filter(|header| header.format == MANIFEST_FORMAT);
+    current.or_else(|| manifest_v1::read_header(line))
+}
+
+/// Reads a call's line in a manifest of this version.
+pub(crate) fn read_call(line: &str, version: Version) -> Option<Call> {
+    match version {
+        Version::One => manifest_v1::read_call(line),
+        Version::Two => read_canonical(line),
+    }
 }

@@ -14,6 +14,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod acceptance;
 mod bundle;
 pub(crate) mod checkpoint;
 mod commitment;
@@ -23,6 +24,7 @@ mod ids;
 pub(crate) mod key;
 mod legacy;
 pub(crate) mod manifest;
+mod manifest_v1;
 pub mod merkle;
 mod receipt;
 mod revisions;
@@ -31,20 +33,24 @@ pub(crate) mod ruleset;
 mod run;
 mod time;
 mod tlog_policy;
+pub(crate) mod tools;
 mod trust;
 mod verify;
 pub(crate) mod witness;
 
+pub use acceptance::Acceptance;
+pub(crate) use bundle::to_ascii;
 pub use bundle::{BUNDLE_FORMAT, Bundle, ProvenLine};
 pub use checkpoint::{Checkpoint, KeyRole, LedgerEntry, NoteKey, NoteSignature, SignedCheckpoint, TlogProof};
 pub use commitment::{Commitment, Disclosure, Field, Form};
 pub use error::{Altered, Error, Unmet, Unreadable};
 pub use history::{Fork, History};
-pub use ids::{Hash, InvalidHex, ReceiptId, RunId, Salt, SpanId};
+pub use ids::{ConversationId, Hash, InvalidHex, ReceiptId, RunId, Salt, SpanId};
 pub use jiff::Timestamp;
 pub use key::{KeyError, PublicKey};
 pub use manifest::{
-    Call, Header, Instructions, ListSource, MANIFEST_FORMAT, Name, Outcome, Params, Root, Source, ToolList,
+    BlindSpot, Call, Coverage, Header, Instructions, ListSource, MANIFEST_FORMAT, Name, Outcome, Params,
+    PolicyVersion, Root, Source,
 };
 pub(crate) use receipt::Signer;
 pub use receipt::{Payload, Receipt, Ruleset, Subject};
@@ -54,5 +60,6 @@ pub use ruleset::{Code, Confidence, Verdict};
 pub use run::Run;
 pub use time::Time;
 pub use tlog_policy::{PolicyError, TlogPolicy};
+pub use tools::ToolList;
 pub use trust::{Issuer, Ledger, Trust, Witnessed};
 pub use verify::{Verified, is_manifest, verify, verify_manifest};

@@ -7,11 +7,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::manifest::write_canonical;
+use super::manifest::{Version, write_canonical};
 use super::time::parse_rfc3339;
 use super::{Altered, Code, Confidence, Hash, LedgerEntry, PublicKey, ReceiptId, Unreadable, Verdict};
 
 const ALGORITHM: &str = "ed25519";
+const BASELINE: &str = "spanseal:baseline";
 const CANON: &str = "jcs-1";
 
 /// A receipt as spanseal issues it.
@@ -70,7 +71,7 @@ pub struct Payload {
 pub struct Ruleset {
     /// `spanseal:baseline` or `spanseal:recorded`.
     pub id: String,
-    /// Always `1`.
+    /// `2` for the runs that this version observes, and `1` for recorded receipts.
     pub version: String,
 }
 
@@ -149,7 +150,21 @@ impl Payload {
 impl Ruleset {
     /// For a run that the issuer observed.
     pub fn baseline() -> Self {
-        Self { id: "spanseal:baseline".into(), version: "1".into() }
+        Self { id: BASELINE.into(), version: "2".into() }
+    }
+
+    /// Whether this is `spanseal:baseline`, in any version.
+    pub(crate) fn is_baseline(&self) -> bool {
+        self.id == BASELINE
+    }
+
+    /// The version of `spanseal:baseline` that this is, if it is one that we know.
+    pub(crate) fn baseline_version(&self) -> Option<Version> {
+        match self.version.as_str() {
+            "1" if self.is_baseline() => Some(Version::One),
+            "2" if self.is_baseline() => Some(Version::Two),
+            _ => None,
+        }
     }
 
     /// For parameters that someone else supplied.

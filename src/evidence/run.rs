@@ -6,11 +6,12 @@ use std::collections::HashMap;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::Value;
 
-use super::manifest::{lines, read_canonical};
-use super::ruleset::{Standing, codes_of_line, evident_gaps, judge};
+use super::manifest::{self, Version, lines, read_canonical};
+use super::ruleset::{Listed, codes_of_line, evident_gaps, judge};
 use super::{
-    Altered, Call, Code, Commitment, Confidence, Disclosure, Error, Field, Form, Hash, Header,
-    MANIFEST_FORMAT, Name, Params, Payload, ProvenLine, ToolList, Unreadable, Verdict, merkle,
+    Altered, Call, Code, Commitment, Confidence, Coverage, Disclosure, Error, Field, Form, Hash, Header,
+    MANIFEST_FORMAT, Name, Params, Payload, ProvenLine, ReceiptId, ToolList, Unreadable, Verdict,
+    manifest_v1, merkle,
 };
 
 /// The part of a run that a verified file shows.
@@ -26,6 +27,11 @@ pub struct Run {
     pub disclosures: Vec<Disclosure>,
     /// Codes that could not be recomputed, because names are hidden.
     pub undecided: Vec<Code>,
+    /// What the receipt says of the run. It is `uncertain` if the receipt is a notary's.
+    pub verdict: Verdict,
+    /// The id of the receipt, unless that is a notary's.
+    pub receipt_id: Option<ReceiptId>,
+    version: Version,
     /// Each opened commitment's place in `disclosures`.
     opened: HashMap<Commitment, usize>,
 }
@@ -79,7 +85,11 @@ impl Run {
         let mut leaves = Vec::new();
         let mut calls = Vec::new();
         for (seq, line) in (1..).zip(lines) {
-            calls.push(read_call(line).filter(|call| call.seq == seq).ok_or(Altered::Line(seq + 1))?);
+            calls.push(
+                read_call(line, header.version())
+                    .filter(|call| call.seq == seq)
+                    .ok_or(Altered::Line(seq + 1))?,
+            );
             leaves.push(merkle::leaf(line));
         }
         if !text.ends_with('\n') || header.call_count != calls.len() as u64 {
@@ -89,13 +99,13 @@ impl Run {
             return Err(Altered::GapLeftOut(gap).into());
         }
         let params = Params::of(&header, signed, merkle::root(&leaves));
-        Ok(Self::new(params, Some(header), calls))
+        Ok(Self::new(params, header.version(), Some(header), calls))
     }
 
     /// Reads single lines, each proven against the signed `params`.
-    pub(super) fn of_lines(lines: &[ProvenLine], params: Params) -> Result<Self, Altered> {
+    pub(super) fn of_lines(lines: &[ProvenLine], params: Params, version: Version) -> Result<Self, Altered> {
         let proven = |ProvenLine { line, path }: &ProvenLine| {
-            let call = read_call(line).ok_or(Altered::Calls)?;
+            let call = read_call(line, version).ok_or(Altered::Calls)?;
             let path: Vec<Hash> = path
                 .iter()
                 .map(|hash| hash.parse())
@@ -111,7 +121,7 @@ impl Run {
         if calls.is_empty() || !calls.is_sorted_by(|a, b| a.seq < b.seq) {
             return Err(Altered::Calls);
         }
-        Ok(Self::new(params, None, calls))
+        Ok(Self::new(params, version, None, calls))
     }
 
     pub(super) fn open(&mut self, disclosures: Vec<Disclosure>) -> Result<(), Altered> {
@@ -123,7 +133,7 @@ impl Run {
                     self.header.as_ref().filter(|_| *seq == 0).and_then(|header| header.commitment(field))
                 }
             };
-            let is_list = *seq == 0 && field != "service";
+            let is_list = *seq == 0 && matches!(field.as_str(), "allowed_tools" | "approval_required");
             let commitment = commitment
                 .filter(|&commitment| disclosure.opens(commitment))
                 .filter(|_| !is_list || read_canonical::<ToolList>(canonical).is_some())
@@ -136,21 +146,29 @@ impl Run {
 
     /// Checks that the ruleset gives what the receipt says, as far as the file shows.
     pub(super) fn check_verdict(&mut self, payload: &Payload) -> Result<(), Altered> {
+        if payload.ruleset.baseline_version() != Some(self.version) {
+            return Err(Altered::Ruleset);
+        }
+        (self.verdict, self.receipt_id) = (payload.verdict, Some(payload.id));
         let codes = &payload.reason_codes;
-        let mut sound = codes.is_sorted_by(|a, b| a < b)
-            && !codes.contains(&Code::SelfReported)
+        let mut sound = is_sorted(codes)
+            && codes.iter().all(|&code| code != Code::SelfReported && code.since() <= self.version)
             && payload.verdict == Verdict::of(codes.iter().copied())
-            && self.calls.iter().flat_map(codes_of_line).all(|code| codes.contains(&code))
+            && self
+                .calls
+                .iter()
+                .flat_map(|call| codes_of_line(call, self.version))
+                .all(|code| codes.contains(&code))
             && payload.risk_score == payload.verdict.risk_score()
             && (payload.confidence == Confidence::Low) == codes.iter().any(|code| code.is_gap());
         if let Some(header) = &self.header {
             let (allowed, required) =
                 (self.list(&header.allowed_tools), self.list(&header.approval_required));
-            let standing = |call| Standing {
+            let listed = |call| Listed {
                 allowed: self.is_listed(call, allowed.as_deref()),
                 needs_approval: self.is_listed(call, required.as_deref()),
             };
-            let findings = judge(header, self.calls.iter().map(|call| (call, standing(call))));
+            let findings = judge(header, self.calls.iter().map(|call| (call, listed(call))));
             sound &= codes.iter().filter(|code| !findings.undecided.contains(code)).eq(&findings.raised)
                 && payload.confidence == Confidence::of(header);
             self.undecided = findings.undecided.into_iter().collect();
@@ -158,8 +176,18 @@ impl Run {
         if sound { Ok(()) } else { Err(Altered::Verdict) }
     }
 
-    fn new(params: Params, header: Option<Header>, calls: Vec<Call>) -> Self {
-        Self { params, header, calls, disclosures: Vec::new(), undecided: Vec::new(), opened: HashMap::new() }
+    fn new(params: Params, version: Version, header: Option<Header>, calls: Vec<Call>) -> Self {
+        Self {
+            params,
+            version,
+            header,
+            calls,
+            verdict: Verdict::Uncertain,
+            receipt_id: None,
+            disclosures: Vec::new(),
+            undecided: Vec::new(),
+            opened: HashMap::new(),
+        }
     }
 }
 
@@ -176,11 +204,10 @@ fn why_not(text: &str, signed: Hash) -> Altered {
 }
 
 fn read_header(line: &str) -> Result<Header, Error> {
-    let Some(header) = read_canonical::<Header>(line).filter(|header| header.format == MANIFEST_FORMAT)
-    else {
+    let Some(header) = manifest::read_header(line) else {
         let value: Value = serde_json::from_str(line).unwrap_or_default();
         return Err(match &value["format"] {
-            found @ Value::String(format) if format != MANIFEST_FORMAT => {
+            found @ Value::String(format) if format != MANIFEST_FORMAT && format != manifest_v1::FORMAT => {
                 Unreadable::Unknown { what: "manifest's format", found: found.to_string() }.into()
             }
             _ => Altered::Line(1).into(),
@@ -193,8 +220,19 @@ fn read_header(line: &str) -> Result<Header, Error> {
         "its revision and what it supersedes do not agree"
     } else if header.allowed_tools.is_some() != header.allowed_tools_source.is_some() {
         "its list of tools and that list's source do not agree"
-    } else if !header.gaps.is_sorted_by(|a, b| a < b) || !header.gaps.iter().all(|code| code.is_gap()) {
+    } else if !is_sorted(&header.gaps)
+        || !header.gaps.iter().all(|code| code.is_gap() && code.since() <= header.version())
+    {
         "its gaps are not sorted capture codes"
+    } else if !is_sorted(&header.coverage)
+        || !is_sorted(&header.blind_spots)
+        || !is_sorted(&header.continued_in)
+    {
+        "its coverage, its blind spots or the runs that continue it are not sorted"
+    } else if header.coverage.contains(&Coverage::Count) != header.declared_calls.is_some() {
+        "its coverage and its declared number of calls do not agree"
+    } else if header.continued_in.contains(&header.run_id) {
+        "it names its own run as one that continues it"
     } else if header.declared_calls.is_some_and(|count| !(0..1 << 53).contains(&count)) {
         "its declared number of calls is out of range"
     } else if !is_name(&header.service)
@@ -208,9 +246,16 @@ fn read_header(line: &str) -> Result<Header, Error> {
     Err(Altered::Header(problem).into())
 }
 
-fn read_call(line: &str) -> Option<Call> {
-    read_canonical(line)
-        .filter(|call: &Call| [&call.tool, &call.server, &call.agent, &call.call_id].into_iter().all(is_name))
+fn read_call(line: &str, version: Version) -> Option<Call> {
+    manifest::read_call(line, version).filter(|call| {
+        [&call.tool, &call.server, &call.agent, &call.call_id].into_iter().all(is_name)
+            && (call.outcome.ran() || !call.refusal_ignored)
+    })
+}
+
+/// Whether the items rise, with no repeats.
+fn is_sorted<T: Ord>(items: &[T]) -> bool {
+    items.is_sorted_by(|a, b| a < b)
 }
 
 fn is_name(name: &Name) -> bool {

@@ -1,11 +1,13 @@
 //! What a client believes and requires, and the checks of intact evidence against it.
 
+use std::collections::BTreeSet;
+
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::Serialize;
 
 use super::{
-    Checkpoint, Error, Outcome, PublicKey, Run, Source, Stamped, TimestampError, TimestampRoots, TlogPolicy,
-    TlogProof, ToolList, Unmet, Verdict,
+    Checkpoint, Error, Outcome, PublicKey, Run, RunId, Source, Stamped, TimestampError, TimestampRoots,
+    TlogPolicy, TlogProof, ToolList, Unmet, Verdict,
 };
 
 /// How many of a file's timestamps are looked at.
@@ -21,6 +23,9 @@ pub struct Trust {
     pub allow: Option<ToolList>,
     /// Refuse a run whose verdict is not `safe`.
     pub require_safe: bool,
+    /// The runs that meet the two requirements above. A run that is continued in others meets them only if
+    /// those are here; [`Acceptance`](super::Acceptance) works that out for a set of files.
+    pub accepted_runs: BTreeSet<RunId>,
     /// Refuse a checkpoint that these witnesses have not cosigned.
     pub policy: Option<TlogPolicy>,
     /// Refuse a checkpoint without a timestamp from under one of these roots.
@@ -107,11 +112,11 @@ impl Trust {
         }))
     }
 
-    pub(super) fn check_requirements(&self, run: Option<(&Run, Verdict)>) -> Result<(), Unmet> {
+    pub(super) fn check_requirements(&self, run: Option<&Run>) -> Result<(), Unmet> {
         if self.allow.is_none() && !self.require_safe {
             return Ok(());
         }
-        let (run, verdict) = run.filter(|(run, _)| run.header.is_some()).ok_or(Unmet::WholeManifest)?;
+        let run = run.filter(|run| run.header.is_some()).ok_or(Unmet::WholeManifest)?;
         for call in &run.calls {
             let tool = run.name(&call.tool);
             if call.tool.is_some() && tool.is_none() {
@@ -126,10 +131,13 @@ impl Trust {
                 return Err(Unmet::Unlisted { seq: call.seq, tool });
             }
         }
-        if self.require_safe && verdict != Verdict::Safe {
-            return Err(Unmet::Verdict(verdict.name()));
+        if self.require_safe && run.verdict != Verdict::Safe {
+            return Err(Unmet::Verdict(run.verdict.name()));
         }
-        Ok(())
+        // This comes last, so that the error means that everything else is met.
+        let continued_in = run.header.iter().flat_map(|header| &header.continued_in);
+        let missing: Vec<_> = continued_in.filter(|run| !self.accepted_runs.contains(run)).copied().collect();
+        if missing.is_empty() { Ok(()) } else { Err(Unmet::Continued { run_id: run.params.run_id, missing }) }
     }
 }
 

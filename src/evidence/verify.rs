@@ -4,14 +4,15 @@ use std::collections::HashMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use jiff::Timestamp;
+use serde::Deserialize as _;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::manifest::read_canonical;
+use super::manifest::{Version, read_canonical};
 use super::receipt::{Signed, Unchecked};
 use super::{
     Altered, BUNDLE_FORMAT, Bundle, Error, Hash, Issuer, Ledger, Params, PublicKey, Ruleset, Run, TlogProof,
-    Trust, Unmet, Unreadable, Verdict, legacy,
+    Trust, Unmet, Unreadable, legacy,
 };
 use crate::json::{jcs, without_bom};
 
@@ -72,12 +73,11 @@ pub fn verify_manifest(
         if intact.manifest_sha256.is_none() && run.params.hash() != payload.params_sha256 {
             return Err(Altered::Manifest.into());
         }
-        intact.verdict = Verdict::Uncertain;
         run
     } else {
         let mut run = Run::of_manifest(text, payload.subject.hash)?;
         run.open(intact.run.map(|run| run.disclosures).unwrap_or_default())?;
-        intact.verdict = check_observed(&mut run, &intact.receipt)?;
+        check_observed(&mut run, &intact.receipt)?;
         run
     };
     intact.run = Some(run);
@@ -97,8 +97,6 @@ pub fn is_manifest(file: &[u8]) -> bool {
 struct Intact {
     receipt: Signed,
     run: Option<Run>,
-    /// Meaningful only with a run.
-    verdict: Verdict,
     /// What the signed parameters in an envelope give as the manifest's hash.
     manifest_sha256: Option<Hash>,
     proof: Option<TlogProof>,
@@ -136,14 +134,7 @@ impl Intact {
     }
 
     fn of_receipt(receipt: Signed) -> Self {
-        Self {
-            receipt,
-            run: None,
-            verdict: Verdict::Uncertain,
-            manifest_sha256: None,
-            proof: None,
-            timestamps: Vec::new(),
-        }
+        Self { receipt, run: None, manifest_sha256: None, proof: None, timestamps: Vec::new() }
     }
 
     fn of_envelope(receipt: Signed, members: &Members) -> Result<Self, Error> {
@@ -158,7 +149,7 @@ impl Intact {
             }
             let params: Value = serde_json::from_str(params).map_err(|_| Altered::Params)?;
             intact.manifest_sha256 = params["manifest_sha256"].as_str().and_then(|hash| hash.parse().ok());
-            if intact.receipt.ours().is_some_and(|payload| payload.ruleset == Ruleset::baseline()) {
+            if intact.receipt.ours().is_some_and(|payload| payload.ruleset.baseline_version().is_some()) {
                 revision = serde_json::from_value(params["revision"].clone()).map_err(|_| Altered::Params)?;
             }
         }
@@ -175,13 +166,14 @@ impl Intact {
     fn of_bundle(bundle: Bundle<&RawValue, &RawValue, &RawValue>, members: &Members) -> Result<Self, Error> {
         check_shape(&bundle, members)?;
         let receipt = Unchecked::read(bundle.receipt.get())?.check(|| None)?;
+        let version = ruleset_version(&receipt)?;
         let params = read_canonical::<Params>(bundle.params.get())
             .filter(|params| params.revision > 0 && params.call_count < 1 << 53)
             .ok_or(Altered::Params)?;
         let mut run = match &bundle.manifest {
             Some(_) if !bundle.calls.is_empty() => return Err(Altered::Calls.into()),
             Some(manifest) => Run::of_manifest(manifest, params.manifest_sha256)?,
-            None => Run::of_lines(&bundle.calls, params)?,
+            None => Run::of_lines(&bundle.calls, params, version)?,
         };
         if run.params != params {
             return Err(Altered::Params.into());
@@ -197,8 +189,8 @@ impl Intact {
         if bundle.timestamps.iter().any(|timestamp| BASE64_STANDARD.decode(timestamp).is_err()) {
             return Err(Altered::Timestamp.into());
         }
+        check_observed(&mut run, &receipt)?;
         Ok(Self {
-            verdict: check_observed(&mut run, &receipt)?,
             proof: Some(check_proof(&bundle.ledger, &receipt, params.revision)?),
             run: Some(run),
             timestamps: bundle.timestamps,
@@ -213,7 +205,7 @@ impl Intact {
             return Err(Unmet::Expired(expires_at.to_string()).into());
         }
         let ledger = trust.ledger(self.proof, &self.timestamps)?;
-        trust.check_requirements(self.run.as_ref().map(|run| (run, self.verdict)))?;
+        trust.check_requirements(self.run.as_ref())?;
         Ok(Verified { issuer, key, payload, run: self.run, ledger })
     }
 }
@@ -236,18 +228,27 @@ fn check_shape(
     Ok(())
 }
 
+/// The version of the baseline ruleset that a bundle's receipt names.
+///
+/// It is read by itself, since the rest of a payload of a later version may not fit today's types.
+fn ruleset_version(receipt: &Signed) -> Result<Version, Error> {
+    let ruleset = receipt.payload.get("ruleset").and_then(|ruleset| Ruleset::deserialize(ruleset).ok());
+    let ruleset = ruleset.filter(Ruleset::is_baseline).ok_or(Altered::Ruleset)?;
+    let unknown =
+        || Unreadable::Unknown { what: "ruleset's version", found: format!("{:.80?}", ruleset.version) };
+    Ok(ruleset.baseline_version().ok_or_else(unknown)?)
+}
+
 /// Checks that `receipt` is that of this run, as its issuer observed it.
-fn check_observed(run: &mut Run, receipt: &Signed) -> Result<Verdict, Altered> {
-    let payload =
-        receipt.ours().filter(|payload| payload.ruleset == Ruleset::baseline()).ok_or(Altered::Ruleset)?;
+fn check_observed(run: &mut Run, receipt: &Signed) -> Result<(), Altered> {
+    let payload = receipt.ours().ok_or(Altered::Ruleset)?;
     if payload.params_sha256 != run.params.hash()
         || payload.subject.hash != run.params.manifest_sha256
         || payload.subject.name != run.params.run_id.to_string()
     {
         return Err(Altered::Params);
     }
-    run.check_verdict(&payload)?;
-    Ok(payload.verdict)
+    run.check_verdict(&payload)
 }
 
 fn check_proof(text: &str, receipt: &Signed, revision: u32) -> Result<TlogProof, Altered> {

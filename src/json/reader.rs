@@ -194,6 +194,11 @@ impl<'a> Reader<'a> {
     }
 
     #[inline(always)]
+    /// Whether the next value begins with these bytes.
+    pub(crate) fn continues_with(&self, start: &[u8]) -> bool {
+        self.text[self.at..].trim_ascii_start().starts_with(start)
+    }
+
     fn key(&mut self) -> Result<Str<'a>, Syntax> {
         let key = self.string()?;
         self.expect(b':', "a colon")?;

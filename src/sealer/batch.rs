@@ -4,21 +4,23 @@
 //! no other sealer came first, and a receipt that loses that race never leaves this process.
 
 use super::Sealer;
-use super::manifest::Draft;
+use super::manifest::{Draft, client_of};
 use super::notice::notices;
 use super::receipt::ReceiptWriter;
 use super::timers::Schedule;
 use crate::capture::Part;
-use crate::capture::assemble::Facts;
-use crate::capture::record::Record;
+use crate::capture::assemble::{Assembly, Facts, Threads};
+use crate::capture::facts::Name;
 use crate::error::{Error, Result, StoreError};
 use crate::evidence::{RunId, Verdict};
 use crate::random::Random;
+use crate::store::conversations::RunThreads;
 use crate::store::intake::{self, Origin};
 use crate::store::queue::{self, CopyQueue};
 use crate::store::runs::{self, Latest, MAX_FAILURES, RunRow};
 use crate::store::seals::{self, NewSeal};
 use crate::store::{Access, Millis, ParentLinks, Tx, ledger, parent_links, parts};
+use crate::vault::Tag;
 
 /// A run this large could exhaust the memory, so its try is counted before it is made.
 const RISKY_RECORDS: u32 = 50_000;
@@ -31,6 +33,24 @@ pub(super) struct Outcome {
     pub(super) failed: Vec<(RunId, String)>,
     /// Runs that are still open because another sealer, or a new key, came between.
     pub(super) overtaken: Vec<RunRow>,
+    /// Runs outside the batch that were sealed before, and are due again because one in it continues them.
+    pub(super) continued: Vec<RunRow>,
+    /// Whether any run outside the batch has gained a fact.
+    pub(super) has_joined_runs: bool,
+}
+
+/// A run as it was read, and what to do with it.
+struct Prepared {
+    run: RunRow,
+    step: Step,
+    loose_ends: Option<LooseEnds>,
+}
+
+struct LooseEnds {
+    client: Tag,
+    threads: Threads,
+    /// The tools of the calls that may answer another run's requests.
+    tools: Vec<Name>,
 }
 
 enum Step {
@@ -51,16 +71,20 @@ struct Revision {
 impl Sealer {
     /// Without a `schedule`, no run waits.
     pub(super) fn attempt(&mut self, runs: Vec<RunRow>, schedule: Option<Schedule>) -> Result<Outcome> {
-        match self.prepare(runs.clone(), schedule).and_then(|steps| self.finish(steps)) {
+        match self.seal_batch(runs.clone(), schedule) {
             // One run's damage must not block the others.
             Err(Error::Store(StoreError::Damaged(problem))) => match &runs[..] {
-                [run] => {
-                    self.finish(vec![(run.clone(), Step::Fail(StoreError::Damaged(problem).to_string()))])
-                }
+                [run] => self.finish(vec![Prepared {
+                    run: run.clone(),
+                    step: Step::Fail(StoreError::Damaged(problem).to_string()),
+                    loose_ends: None,
+                }]),
                 _ => runs.into_iter().try_fold(Outcome::default(), |mut all, run| {
                     let one = self.attempt(vec![run], schedule)?;
                     all.failed.extend(one.failed);
                     all.overtaken.extend(one.overtaken);
+                    all.continued.extend(one.continued);
+                    all.has_joined_runs |= one.has_joined_runs;
                     Ok(all)
                 }),
             },
@@ -68,7 +92,38 @@ impl Sealer {
         }
     }
 
-    fn prepare(&mut self, mut runs: Vec<RunRow>, schedule: Option<Schedule>) -> Result<Vec<(RunRow, Step)>> {
+    fn seal_batch(&mut self, runs: Vec<RunRow>, schedule: Option<Schedule>) -> Result<Outcome> {
+        let mut batch = self.prepare(runs, schedule)?;
+        let with_ends =
+            || batch.iter().filter_map(|prepared| Some((&prepared.run, prepared.loose_ends.as_ref()?)));
+        let threads: Vec<_> = with_ends()
+            .map(|(run, ends)| RunThreads { run, client: ends.client, threads: &ends.threads })
+            .collect();
+        let name_of = |id, tool| {
+            with_ends().find(|(run, _)| run.id == id)?.1.tools.iter().find(|name| name.tag == tool).cloned()
+        };
+        let place = |batch: &[Prepared], run: &RunRow| {
+            batch.binary_search_by_key(&run.id, |prepared| prepared.run.id).ok()
+        };
+        let (inside, mut continued): (Vec<_>, Vec<_>) = self
+            .join_conversations(&threads, name_of)?
+            .into_iter()
+            .partition(|run| place(&batch, run).is_some());
+        // What a run has just learnt from the others goes into this revision, and does not need one of its own.
+        if !inside.is_empty() {
+            for again in self.prepare(inside, schedule)? {
+                if let Some(place) = place(&batch, &again.run) {
+                    batch[place] = again;
+                }
+            }
+        }
+        let has_joined_runs = !continued.is_empty();
+        continued.retain(|run| run.revision > 0);
+        Ok(Outcome { continued, has_joined_runs, ..self.finish(batch)? })
+    }
+
+    /// The result is sorted by run id.
+    fn prepare(&mut self, mut runs: Vec<RunRow>, schedule: Option<Schedule>) -> Result<Vec<Prepared>> {
         self.restore_check.run()?;
         runs.sort_unstable_by_key(|run| run.id);
         let ids: Vec<_> = runs.iter().map(|run| run.id).collect();
@@ -111,14 +166,15 @@ impl Sealer {
         let mut facts = facts.into_iter();
         let step = |run: RunRow| {
             let step = match waits(&run) {
-                Some(until) => Ok(Step::Wait(until)),
+                Some(until) => Ok((Step::Wait(until), None)),
                 // `facts` has one item for each run that does not wait, in the same order.
                 None => facts
                     .next()
                     .unwrap_or_else(|| Ok(Facts::default()))
                     .and_then(|facts| self.step(&run, facts, schedule, &receipts, &mut random)),
             };
-            (run, step.unwrap_or_else(|error| Step::Fail(error.to_string())))
+            let (step, loose_ends) = step.unwrap_or_else(|error| (Step::Fail(error.to_string()), None));
+            Prepared { run, step, loose_ends }
         };
         Ok(runs.into_iter().map(step).collect())
     }
@@ -130,31 +186,32 @@ impl Sealer {
         schedule: Option<Schedule>,
         receipts: &ReceiptWriter,
         random: &mut Random,
-    ) -> Result<Step> {
+    ) -> Result<(Step, Option<LooseEnds>)> {
         if facts.records() != run.records {
             return Err(Error::damaged("some of the run's spans are missing"));
         }
         if !facts.is_run() {
-            return Ok(Step::Unchanged);
+            return Ok((Step::Unchanged, None));
         }
         let earlier = std::mem::take(&mut facts.hidden);
-        let assembly = facts.assemble();
+        let mut assembly = facts.assemble(|senders| client_of(&self.config, senders, &self.intake));
         let mut forced = false;
         if let Some(schedule) = schedule {
             let ready = schedule.ready(run, assembly.root, assembly.rooted);
             forced = ready > schedule.now;
             if forced && !schedule.is_overdue(run) {
-                return Ok(Step::Wait(ready));
+                return Ok((Step::Wait(ready), None));
             }
         }
         let (detectors, conversation) =
             (assembly.dialects.iter().map(|&name| name.into()).collect(), assembly.conversation);
+        let loose_ends = LooseEnds::take(run, &mut assembly);
         let draft = Draft::new(run, assembly, &earlier, &self.config, &self.intake, random)?;
         // A large run's facts and its text need not be in memory together.
         drop(facts);
         let mut manifest = draft.write(run);
         if run.latest.as_ref().is_some_and(|latest| latest.digest == manifest.digest) {
-            return Ok(Step::Unchanged);
+            return Ok((Step::Unchanged, loose_ends));
         }
         let (digest, calls, verdict) =
             (manifest.digest, manifest.params.call_count, Verdict::of(manifest.codes.iter().copied()));
@@ -162,21 +219,22 @@ impl Sealer {
         let seal = receipts.seal(run.no, manifest, detectors, random)?;
         let latest =
             Latest { receipt_id: seal.entry.receipt_id, digest, verdict, calls, service, conversation };
-        Ok(Step::Seal(Box::new(Revision { seal, latest, hidden, forced })))
+        Ok((Step::Seal(Box::new(Revision { seal, latest, hidden, forced })), loose_ends))
     }
 
     /// `steps` is sorted by run id.
-    fn finish(&mut self, steps: Vec<(RunRow, Step)>) -> Result<Outcome> {
-        let signs = steps.iter().any(|(_, step)| matches!(step, Step::Seal(_)));
+    fn finish(&mut self, steps: Vec<Prepared>) -> Result<Outcome> {
+        let signs = steps.iter().any(|prepared| matches!(prepared.step, Step::Seal(_)));
         let mut tx = self.database.begin(if signs { Access::Write } else { Access::Relaxed })?;
         let mut head = signs.then(|| ledger::lock_head(&mut tx)).transpose()?;
         let has_key = head.as_ref().is_none_or(|head| head.key == self.key.verifying_key().into());
         let now = tx.now()?;
-        let current = runs::lock(&mut tx, &steps.iter().map(|(run, _)| run.id).collect::<Vec<_>>())?;
+        let current = runs::lock(&mut tx, &steps.iter().map(|prepared| prepared.run.id).collect::<Vec<_>>())?;
 
         let mut outcome = Outcome::default();
         let (mut rows, mut sealed) = (Vec::new(), Vec::new());
-        for ((seen, step), mut run) in steps.iter().zip(current).filter_map(|(step, run)| Some((step, run?)))
+        for (Prepared { run: seen, step, .. }, mut run) in
+            steps.iter().zip(current).filter_map(|(step, run)| Some((step, run?)))
         {
             if run.revision != seen.revision || run.kept != seen.kept || !has_key {
                 outcome.overtaken.extend(run.due.map(|_| run));
@@ -232,12 +290,7 @@ impl Sealer {
         if links.is_empty() {
             return Ok(());
         }
-        let part = |ParentLinks { trace: run, records }: ParentLinks| {
-            let has_root =
-                Record::all(&records).flatten().any(|record| record.fact().is_ok_and(|fact| fact.is_root()));
-            Part { run, records, has_root, ..Part::default() }
-        };
-        let parts: Vec<_> = links.into_iter().map(part).collect();
+        let parts: Vec<_> = links.iter().map(|links| Part::from_links(links.trace, &links.records)).collect();
         for grown in
             self.database.with(Access::Write, |tx| self.add_parts(tx, &parts.iter().collect::<Vec<_>>()))?
         {
@@ -269,6 +322,27 @@ impl Sealer {
             }
             runs::save_progress(tx, &rows)
         })
+    }
+}
+
+impl LooseEnds {
+    /// `None` if the run has none, and has no earlier revision whose open requests it may have closed.
+    fn take(run: &RunRow, assembly: &mut Assembly) -> Option<Self> {
+        let threads = std::mem::take(&mut assembly.threads);
+        let was_in_doubt = run.latest.as_ref().is_some_and(|latest| latest.verdict != Verdict::Safe);
+        if threads.is_empty() && !was_in_doubt {
+            return None;
+        }
+        let mut wanted: foldhash::HashSet<_> =
+            threads.answers.iter().filter_map(|answer| answer.tool).collect();
+        let tools = assembly
+            .lines
+            .iter()
+            .filter_map(|line| line.tool)
+            .filter(|tool| wanted.remove(&tool.tag))
+            .cloned()
+            .collect();
+        Some(Self { client: assembly.client, threads, tools })
     }
 }
 

@@ -8,17 +8,19 @@ use foldhash::{HashMap, HashSet};
 use sha2::{Digest as _, Sha256};
 
 use crate::capture::Part;
-use crate::capture::assemble::{Assembly, Line};
+use crate::capture::assemble::{Assembly, Line, Senders};
 use crate::capture::commit::{Committer, Originals, as_name};
 use crate::capture::facts::{Fact, Name, Shown};
-use crate::capture::record::{ERASED, Record, RecordId};
+use crate::capture::record::{NO_FINGERPRINT, Record, RecordId};
 use crate::config::{Config, Hideable, Policy};
 use crate::error::Result;
 use crate::evidence::manifest::write_canonical;
-use crate::evidence::ruleset::{Standing, evident_gaps, judge};
+use crate::evidence::ruleset::{Listed, evident_gaps, judge};
 use crate::evidence::{
-    Call, Code, Commitment, Field, Hash, Header, ListSource, MANIFEST_FORMAT, Params, Time, ToolList, merkle,
+    Call, Code, Commitment, ConversationId, Field, Hash, Header, ListSource, MANIFEST_FORMAT, Params, Time,
+    ToolList, merkle,
 };
+use crate::policy;
 use crate::random::Random;
 use crate::store::runs::RunRow;
 use crate::store::seals::CHUNK_CALLS;
@@ -63,6 +65,25 @@ struct Listing<'l> {
     tags: OnceCell<HashSet<(Tag, bool)>>,
 }
 
+/// Whose run it is: each policy has a client of its own.
+pub(super) fn client_of(config: &Config, senders: &Senders, key: &IntakeKey) -> Tag {
+    key.tag(
+        &[b"\0client", policy_of(config, senders).map_or(policy::DEFAULT, |policy| &policy.name).as_bytes()]
+            .concat(),
+    )
+}
+
+fn policy_of<'c>(config: &'c Config, senders: &Senders) -> Option<&'c Policy> {
+    Policy::select(&config.policies, &senders.credentials, &senders.services)
+}
+
+/// Both tags are keyed, so the result tells nothing of the conversation's id, and differs between clients.
+fn pseudonym(client: Tag, conversation: Tag) -> ConversationId {
+    let Hash(hash) =
+        Hash::of_parts(&[b"spanseal conversation", &client.0.to_le_bytes(), &conversation.0.to_le_bytes()]);
+    ConversationId(std::array::from_fn(|index| hash[index]))
+}
+
 impl Draft {
     pub(super) fn new(
         run: &RunRow,
@@ -72,9 +93,8 @@ impl Draft {
         key: &IntakeKey,
         random: &mut Random,
     ) -> Result<Self> {
-        let services = [assembly.root_sender, assembly.first_sender].map(|sender| sender?.service.as_deref());
-        let service = services.into_iter().flatten().next();
-        let policy = Policy::select(&config.policies, &assembly.credentials, &services);
+        let service = assembly.senders.services.into_iter().flatten().next();
+        let policy = policy_of(config, &assembly.senders);
         let agreed =
             policy.and_then(|policy| policy.allowed_tools.as_ref()).map(|list| (list, ListSource::Policy));
         let (allowed, source) =
@@ -93,37 +113,47 @@ impl Draft {
             allowed_tools: allowed.map(|list| hider.list(b"allowed", list)).transpose()?,
             allowed_tools_source: source,
             approval_required: Some(hider.list(b"approval", required.unwrap_or(&ToolList::default()))?),
+            blind_spots: assembly.blind_spots.into_iter().collect(),
             call_count: assembly.lines.len() as u64,
+            client: None,
+            continued_in: assembly.continued_in.into_iter().collect(),
+            conversation: assembly.conversation.map(|conversation| pseudonym(assembly.client, conversation)),
+            coverage: assembly.coverage,
             declared_calls: assembly.declared_calls.map(Into::into),
             format: MANIFEST_FORMAT.into(),
             gaps: Vec::new(),
+            policy: None,
             revision: 0,
             root: assembly.root,
             run_id: run.id,
             service: service.map(|service| hider.service(service)).transpose()?,
             supersedes: None,
+            user: assembly.user,
         };
         let lists =
             [allowed, required].map(|list| list.map(|list| Listing { list, key, tags: OnceCell::new() }));
-        let standing = |line: &Line| {
+        let listed = |line: &Line| {
             let [allowed, needs_approval] = lists
                 .each_ref()
                 .map(|list| Some(list.as_ref().zip(line.tool).is_some_and(|(list, tool)| list.has(tool))));
-            Standing { allowed, needs_approval }
+            Listed { allowed, needs_approval }
         };
-        let standings: Vec<_> = assembly.lines.iter().map(standing).collect();
+        let listings: Vec<_> = assembly.lines.iter().map(listed).collect();
+        let is_unproven = |(line, listed): (&Line, &Listed)| {
+            line.is_approval_unproven && line.outcome.ran() && listed.needs_approval == Some(true)
+        };
+        let mut gaps = assembly.gaps;
+        gaps.extend(assembly.lines.iter().zip(&listings).any(is_unproven).then_some(Code::ApprovalUnproven));
         let calls: Vec<Call> =
             (1..).zip(assembly.lines).map(|(seq, line)| hider.call(seq, line)).collect::<Result<_>>()?;
-        let mut gaps = assembly.gaps;
         gaps.extend(evident_gaps(&header, &calls));
         header.gaps = gaps.into_iter().collect();
-        let codes = judge(&header, calls.iter().zip(standings)).raised;
+        let codes = judge(&header, calls.iter().zip(listings)).raised;
 
         let mut records = Vec::new();
-        hider
-            .made
-            .into_iter()
-            .for_each(|(id, commitment)| Record::put(&mut records, id, ERASED, &Fact::Hidden(commitment)));
+        hider.made.into_iter().for_each(|(id, commitment)| {
+            Record::put(&mut records, id, NO_FINGERPRINT, &Fact::Hidden(commitment))
+        });
         let originals =
             (!records.is_empty()).then(|| key.encrypt(run.id, originals.0, random)).transpose()?;
         let hidden = originals.map(|originals| Part {
@@ -160,7 +190,7 @@ impl Hider<'_> {
         let call_id = line.call_id.filter(|_| !line.has_tool_span).map_or(0, |id| id.tag.0).to_le_bytes();
         let mut name = |field: Hideable, name: Option<&Name>| -> Result<_> {
             Ok(match name.map(|name| &name.shown) {
-                None => None,
+                None | Some(Shown::NotKept) => None,
                 Some(Shown::Hidden(hidden)) => Some(Field::Hidden(hidden.commitment)),
                 Some(Shown::Clear(text)) if !self.fields.contains(&field) => Some(Field::Clear(text.clone())),
                 Some(Shown::Clear(text)) => {
@@ -179,11 +209,14 @@ impl Hider<'_> {
         Ok(Call {
             agent: name(Hideable::Agent, line.agent)?,
             approved: line.approved,
-            arguments: line.arguments,
+            approver: line.approver,
+            arguments: line.arguments.map(|arguments| arguments.commitment),
             call_id: name(Hideable::CallId, line.call_id)?,
+            definition: None,
             ended_at: Time::from_unix_nanos(line.end),
             error: line.error,
             outcome: line.outcome,
+            refusal_ignored: line.refusal_ignored,
             result: line.result,
             seq,
             server: name(Hideable::Server, line.server)?,
@@ -229,6 +262,7 @@ impl Listing<'_> {
         let hidden = match &tool.shown {
             Shown::Clear(name) => return self.list.contains(name),
             Shown::Hidden(hidden) => hidden,
+            Shown::NotKept => return false,
         };
         let tag = |entry: &str| {
             let prefix = entry.strip_suffix('*');

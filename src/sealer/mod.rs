@@ -1,6 +1,7 @@
 //! Decides when runs are complete, and seals them into the ledger.
 
 mod batch;
+mod conversations;
 mod manifest;
 pub(crate) mod notary;
 mod notice;
@@ -111,7 +112,15 @@ impl Sealer {
     }
 
     /// Seals what these runs have now, quiet or not. A trace that is no run is passed over.
+    ///
+    /// An earlier run that one of them continues gets a new revision too.
     pub fn seal(&mut self, runs: &[RunId]) -> Result<()> {
+        self.seal_with_earlier(runs).map(drop)
+    }
+
+    /// Like [`Self::seal`], and returns the earlier runs.
+    pub(crate) fn seal_with_earlier(&mut self, runs: &[RunId]) -> Result<Vec<RunId>> {
+        let mut earlier = Vec::new();
         let mut traces = runs.to_vec();
         traces.sort_unstable();
         traces.dedup();
@@ -123,10 +132,25 @@ impl Sealer {
                 let rest = runs.split_off(batch_size(&runs));
                 let outcome = self.attempt(runs, None)?;
                 failure = failure.or(outcome.failed.into_iter().next());
-                runs = [outcome.overtaken, rest].concat();
+                earlier.extend(outcome.continued.iter().map(|run| run.id));
+                // A run that waits in `rest` may have been continued meanwhile, and then its row is out of date.
+                let mut left: Vec<_> = outcome
+                    .overtaken
+                    .iter()
+                    .chain(&outcome.continued)
+                    .chain(&rest)
+                    .map(|run| run.id)
+                    .collect();
+                left.sort_unstable();
+                left.dedup();
+                runs = if outcome.has_joined_runs {
+                    self.open_runs(&left)?
+                } else {
+                    [outcome.overtaken, rest].concat()
+                };
             }
         }
-        failure.map_or(Ok(()), |(run, problem)| Err(RunError::Unsealable { run, problem }.into()))
+        failure.map_or(Ok(earlier), |(run, problem)| Err(RunError::Unsealable { run, problem }.into()))
     }
 
     /// How many revisions this sealer has sealed.

@@ -31,6 +31,8 @@ pub(crate) enum Origin {
     },
     /// The sealer adds them itself. They are never too many, and do not restart the timers.
     Sealer,
+    /// They tell that a later run took up this one's work. A run that was sealed is due again at once.
+    LaterRun,
 }
 
 /// What all the parts of one transaction share.
@@ -56,6 +58,8 @@ pub(crate) struct Admitted {
     pub(crate) refused: Vec<RefusedRecord>,
     /// The runs that the parts belong to, as they are now.
     pub(crate) runs: Vec<RunRow>,
+    /// For [`Origin::LaterRun`], those of them that gained a record.
+    pub(crate) grown: Vec<RunRow>,
 }
 
 /// Stores each part with its run. Spans of a trace that is not yet a run are kept only as parent links.
@@ -75,17 +79,16 @@ pub(crate) fn admit(tx: &mut Tx, parts: &[&Part], key: &IntakeKey, origin: Origi
     for (group, run) in groups.into_iter().zip(runs::lock_or_create(tx, &traces)?) {
         match run {
             Some(run) => runs.push((run, group)),
-            None => {
-                links.extend(group.iter().map(|&index| ParentLinks {
-                    trace: parts[index].run,
-                    records: &parts[index].records[..],
-                }))
-            }
+            None => links.extend(group.iter().map(|&index| (parts[index].run, parts[index].to_links()))),
         }
     }
     // The time is read after the locks are held, so that waiting for another replica does not count as quiet time.
     let arrival = Arrival { key, origin, now: tx.now()? };
     if matches!(origin, Origin::Sender { .. }) && !links.is_empty() {
+        let links: Vec<_> = links
+            .iter()
+            .map(|(trace, records)| ParentLinks { trace: *trace, records: &records[..] })
+            .collect();
         tx.connection.put_links(&links, arrival.now)?;
     }
 
@@ -101,7 +104,23 @@ pub(crate) fn admit(tx: &mut Tx, parts: &[&Part], key: &IntakeKey, origin: Origi
         .iter()
         .map(|(run, group)| (run, if run.parts > 0 { notes(arrival.key, ids(group)) } else { Vec::new() }))
         .collect();
-    let stored = parts::holding(tx, &wanted)?;
+    let mut stored = parts::holding(tx, &wanted)?;
+    // A run that has had a conflict may already hold the conflicting spans of these parts, whose marks tell.
+    let conflict = Record::conflict(key).id;
+    for ((run, group), stored) in
+        runs.iter().zip(&mut stored).filter(|((run, _), _)| run.parts > run.head_parts)
+    {
+        if stored
+            .iter()
+            .flat_map(|part| Record::all(&part.records))
+            .flatten()
+            .any(|record| record.id == conflict)
+        {
+            let records = group.iter().flat_map(|&index| Record::all(&parts[index].records)).flatten();
+            let marks = records.map(|record| record.conflict_mark(key).id).collect();
+            stored.extend(parts::holding(tx, &[(run, marks)])?.into_iter().flatten());
+        }
+    }
 
     let mut admitted = Admitted::default();
     let (mut new_parts, mut changed) = (Vec::new(), Vec::new());
@@ -109,7 +128,12 @@ pub(crate) fn admit(tx: &mut Tx, parts: &[&Part], key: &IntakeKey, origin: Origi
     for ((run, group), stored) in runs.iter_mut().zip(&stored) {
         known.clear();
         // Damage is the sealer's to report. Refusing new spans for it would only lose them too.
-        for record in stored.iter().flat_map(|part| Record::all(&part.records)).flatten() {
+        for record in stored
+            .iter()
+            .flat_map(|part| Record::all(&part.records))
+            .flatten()
+            .filter(|record| !record.is_conflicting())
+        {
             known.entry(record.id).or_insert(record);
         }
         let before = new_parts.len();
@@ -118,10 +142,11 @@ pub(crate) fn admit(tx: &mut Tx, parts: &[&Part], key: &IntakeKey, origin: Origi
         }
         changed.push(new_parts.len() > before);
     }
-    runs::save_arrivals(
-        tx,
-        runs.iter().zip(changed).filter(|(_, changed)| *changed).map(|((run, _), _)| run),
-    )?;
+    let grown = || runs.iter().zip(&changed).filter(|(_, changed)| **changed).map(|((run, _), _)| run);
+    runs::save_arrivals(tx, grown())?;
+    if matches!(origin, Origin::LaterRun) {
+        admitted.grown = grown().cloned().collect();
+    }
     parts::insert(tx, &new_parts)?;
     admitted.runs = runs.into_iter().map(|(run, _)| run).collect();
     Ok(admitted)
@@ -149,7 +174,7 @@ fn add_part<'p: 'k, 'k>(
         _ => None,
     };
     let mut records = Cow::Borrowed(&part.records[..0]);
-    let (mut count, mut notes) = (0, Vec::new());
+    let (mut count, mut notes, mut conflicting) = (0, Vec::new(), Vec::new());
     for record in Record::all(&part.records) {
         let record = record?;
         match (known.get(&record.id), refusal(count)) {
@@ -167,7 +192,10 @@ fn add_part<'p: 'k, 'k>(
                 notes.extend((refusal == Refusal::RunTooLarge).then(|| Record::refused(arrival.key)));
             }
             (Some(first), _) => {
-                notes.extend(record.conflicts_with(first.fingerprint).then(|| Record::conflict(arrival.key)));
+                if record.conflicts_with(*first) {
+                    notes.push(Record::conflict(arrival.key));
+                    conflicting.extend(record.as_conflicting());
+                }
                 let pairs = record.forwarded()?.into_iter().zip(first.forwarded().unwrap_or_default());
                 admitted
                     .stored_hashes
@@ -175,6 +203,14 @@ fn add_part<'p: 'k, 'k>(
             }
         }
         records.to_mut();
+    }
+    // What a span says when it comes again with other contents is kept too, so that the verdict covers both.
+    for record in conflicting {
+        let mark = record.conflict_mark(arrival.key);
+        if refusal(count + 1).is_none() && known.insert(mark.id, mark).is_none() {
+            [record, mark].into_iter().for_each(|record| record.copy_to(records.to_mut()));
+            count += 2;
+        }
     }
     // A resend must not bring back what was erased.
     let originals = part.originals.as_ref().filter(|_| count > 0 && run.kept == Kept::Everything);
@@ -186,7 +222,7 @@ fn add_part<'p: 'k, 'k>(
         return Ok(None);
     }
     if run.kept != Kept::Everything {
-        records = Record::without_fingerprints(&records)?.into();
+        records = Record::without_content_hashes(&records)?.into();
     }
 
     let indexed = run.parts > run.head_parts || run.parts >= HEAD_PARTS || run.records + count > HEAD_RECORDS;
@@ -201,6 +237,14 @@ fn add_part<'p: 'k, 'k>(
         }
         run.last_seen = now;
         run.due = Some(run.due.map_or(look_at, |due| due.min(look_at)));
+    }
+    if matches!(arrival.origin, Origin::LaterRun) {
+        if run.parts == 0 {
+            (run.first_seen, run.last_seen) = (arrival.now, arrival.now);
+        }
+        if run.revision > 0 && run.due.is_none() {
+            (run.opened, run.due) = (arrival.now, Some(arrival.now));
+        }
     }
     run.has_root |= part.has_root;
     run.head_parts += u32::from(!indexed);

@@ -5,6 +5,7 @@
 
 mod backend;
 mod bulk;
+pub(crate) mod conversations;
 pub(crate) mod cursors;
 mod database;
 pub(crate) mod identity;

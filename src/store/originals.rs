@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::backend::{Stream, row};
 use super::bulk::{self, Bulk};
+use super::conversations;
 use super::parts::{self, part_ids};
 use super::runs::RunRow;
 use super::tx::Tx;
@@ -49,6 +50,7 @@ pub(crate) fn read(tx: &mut Tx, key: i64) -> Result<Encrypted> {
 
 /// Overwrites the run's wrapped keys and marks, and deletes its ciphertext.
 pub(crate) fn destroy(tx: &mut Tx, run: &RunRow) -> Result<()> {
+    conversations::forget_content(tx, run)?;
     let ids = of_run(tx, run)?;
     let keys: Vec<_> = ids.iter().map(|&id| row![id, &[0; MAX_WRAPPED_KEY]]).collect();
     // Zeros of the same length are written in place, whereas a row that changes its size may be moved.
@@ -65,7 +67,7 @@ pub(crate) fn destroy(tx: &mut Tx, run: &RunRow) -> Result<()> {
         &[row![ids.start, ids.end]],
         |row| {
             // What is damaged must not keep the keys alive.
-            Ok((row.get(0)?, Record::without_fingerprints(row.get(1)?).ok()))
+            Ok((row.get(0)?, Record::without_content_hashes(row.get(1)?).ok()))
         },
     )?;
     let parts: Vec<_> =

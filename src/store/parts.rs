@@ -78,7 +78,11 @@ pub(super) fn insert(tx: &mut Tx, parts: &[NewPart]) -> Result<()> {
     tx.insert("parts (id, records, vault)", &rows)?;
     let spans = parts.iter().filter(|part| part.indexed).flat_map(|part| {
         let (run, number) = (part.id >> PART_BITS, part.id & ((1 << PART_BITS) - 1));
-        Record::all(&part.records).flatten().map(move |record| row![run, record.id, number])
+        // A span that conflicts with an earlier one has that one's id, and is found by its mark.
+        Record::all(&part.records)
+            .flatten()
+            .filter(|record| !record.is_conflicting())
+            .map(move |record| row![run, record.id, number])
     });
     tx.insert("spans (run, record, part)", &spans.collect::<Vec<_>>())
 }

@@ -6,6 +6,7 @@ use ed25519_dalek::SigningKey;
 
 use super::backend::{Stream, row};
 use super::bulk::{self, Bulk};
+use super::conversations;
 use super::ledger::{self, Entry, Head, Position};
 use super::parts::part_ids;
 use super::runs::RunRow;
@@ -97,6 +98,7 @@ pub(crate) fn delete_evidence(tx: &mut Tx, run: &RunRow) -> Result<()> {
         "DELETE FROM seals WHERE position = $1",
         &positions.into_iter().map(|position| row![position]).collect::<Vec<_>>(),
     )?;
+    conversations::forget(tx, run)?;
     let parts = part_ids(run.no, 0..run.parts);
     tx.execute("DELETE FROM parts WHERE id >= $1 AND id < $2", &[row![parts.start, parts.end]])?;
     tx.execute("DELETE FROM spans WHERE run = $1", &[row![run.no]])

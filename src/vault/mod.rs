@@ -9,7 +9,6 @@ mod wrapping;
 
 use aws_lc_rs::aead::Aad;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher24;
 use x25519_dalek::{PublicKey, StaticSecret};
 use zeroize::Zeroizing;
@@ -32,8 +31,8 @@ pub(crate) struct IntakeKey {
 }
 
 /// A keyed hash. Equal texts have equal tags, and the store alone gives no way to test a guess.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(crate) struct Tag(#[serde(with = "postcard::fixint::le")] pub(crate) u64);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Tag(pub(crate) u64);
 
 /// Encrypted originals with their wrapped key.
 pub(crate) struct Encrypted {

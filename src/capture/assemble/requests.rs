@@ -1,83 +1,208 @@
-//! Notices calls that a model asked for and that left no record.
+//! Matches what a model asked for with the calls that were recorded.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
-use super::tree::Tree;
-use super::{Line, Log};
-use crate::capture::facts::Request;
-use crate::evidence::Outcome;
+use super::Line;
+use super::names::{self, contents_differ};
+use super::tree::{Place, Tree};
+use crate::capture::facts::{Hosted, Log, Purpose, Request, Shown};
+use crate::evidence::{Outcome, Source};
 use crate::vault::Tag;
 
-pub(super) fn any_unmatched(tree: &Tree, logs: &[Log], lines: &[Line]) -> bool {
-    // A call that still waits for approval is not accounted for.
-    if lines.iter().any(|line| line.outcome == Outcome::Pending) {
-        return true;
-    }
-    let mut requests = distinct_requests(tree, logs);
-    if requests.is_empty() {
-        return false;
-    }
-    let mut unused: Vec<_> = lines.iter().map(Some).collect();
-    let mut by_id: Vec<(Tag, usize)> =
-        unused.iter().enumerate().filter_map(|(index, line)| Some(((*line)?.call_id?.tag, index))).collect();
-    by_id.sort_unstable();
-    let mut taken = vec![0; by_id.len()];
-    requests.retain(|(request, _)| {
-        let Some(id) = request.call_id else { return true };
-        let first = by_id.partition_point(|&(other, _)| other < id);
-        let next =
-            taken.get(first).and_then(|taken| by_id.get(first + taken)).filter(|(other, _)| *other == id);
-        let Some(&(_, index)) = next else { return true };
-        taken[first] += 1;
-        unused[index] = None;
-        false
-    });
+/// How many lines with one call id are compared with a request. It bounds the time for a large run.
+const MAX_COMPARED: usize = 64;
 
-    // The rest match by name and count. A line with another call id answers another request, and so does a
-    // call that ended before the model was asked.
-    let mut ends: HashMap<Tag, Ends> = HashMap::default();
-    for (line, tool) in unused.into_iter().flatten().filter_map(|line| Some((line, line.tool?))) {
-        let ends = ends.entry(tool.tag).or_default();
-        if line.call_id.is_some() { &mut ends.with_id } else { &mut ends.without_id }.push(line.end);
-    }
-    for ends in ends.values_mut() {
-        ends.with_id.sort_unstable();
-        ends.without_id.sort_unstable();
-    }
-    requests.sort_unstable_by_key(|&(_, asked_at)| std::cmp::Reverse(asked_at));
-    requests.into_iter().any(|(request, asked_at)| {
-        let Some(ends) = ends.get_mut(&request.tool) else { return true };
-        let take = |ends: &mut Vec<u64>| ends.pop_if(|end| *end >= asked_at).is_some();
-        !(request.call_id.is_none() && take(&mut ends.with_id) || take(&mut ends.without_id))
-    })
+/// A request, with the span that reports it most closely.
+#[derive(Clone, Copy)]
+pub(super) struct Asked<'f> {
+    pub(super) request: &'f Request,
+    /// When the model was asked, and when it had answered.
+    pub(super) start: u64,
+    pub(super) end: u64,
+    pub(super) node: Option<Place>,
+    /// Its position in the model's output.
+    position: u32,
 }
 
-/// When one tool's calls ended that have answered no request yet, in rising order.
-#[derive(Default)]
-struct Ends {
-    with_id: Vec<u64>,
-    without_id: Vec<u64>,
-}
-
-/// Each request once, with the start of its span. A model's span, the spans around it and its log records all repeat the same
-/// output, so equal requests count again only where their spans do not overlap.
-fn distinct_requests(tree: &Tree, logs: &[Log]) -> Vec<(Request, u64)> {
+/// Each request once, in the order of asking.
+///
+/// A model's span, the spans around it and its log records all repeat the same output, so equal requests count
+/// again only where their spans do not overlap. If `are_turns_whole`, an agent's span adds only requests with an id.
+pub(super) fn distinct<'f>(tree: &Tree<'f>, logs: &[&'f Log], are_turns_whole: bool) -> Vec<Asked<'f>> {
     let of_spans =
-        tree.nodes.iter().filter_map(|node| Some((node.observation()?, node.span.start, node.span.end)));
-    let of_logs = logs.iter().map(|log| match log.span.and_then(|span| tree.find(span)) {
-        Some(place) => (&*log.observation, tree.nodes[place].span.start, tree.nodes[place].span.end),
-        None => (&*log.observation, 0, u64::MAX),
-    });
-    let mut reports = Vec::new();
-    let mut sorted = Vec::new();
-    for (observation, start, end) in of_spans.chain(of_logs) {
-        sorted.clone_from(&observation.requests);
-        sorted.sort_unstable();
-        for equal in sorted.chunk_by(|a, b| a == b) {
-            reports.extend(equal.iter().enumerate().map(|(nth, &request)| ((request, nth), end, start)));
+        tree.nodes.iter().enumerate().filter_map(|(place, node)| Some((node.observation()?, Some(place), 0)));
+    let of_logs =
+        logs.iter().map(|log| (&*log.observation, log.span.and_then(|span| tree.find(span)), log.time));
+    let identity = |request: &Request| (request.tool.tag, request.call_id.as_ref().map(|id| id.tag));
+
+    let (mut reports, mut of_one) = (Vec::new(), Vec::new());
+    let mut output_ids = HashSet::default();
+    for (observation, node, time) in of_spans.chain(of_logs) {
+        output_ids.extend(observation.output_call_ids.iter().copied());
+        let (start, end) =
+            node.map_or((0, time), |place| (tree.nodes[place].span.start, tree.nodes[place].span.end));
+        let adds =
+            |request: &Request| request.call_id.is_some() || !(observation.is_agent && are_turns_whole);
+        of_one.clear();
+        of_one.extend(
+            (0..)
+                .zip(&observation.requests)
+                .filter(|(_, request)| adds(request))
+                .map(|(position, request)| Asked { request, start, end, node, position }),
+        );
+        of_one.sort_by_key(|asked| identity(asked.request));
+        for equal in of_one.chunk_by(|a, b| identity(a.request) == identity(b.request)) {
+            reports.extend(
+                equal.iter().enumerate().map(|(nth, &asked)| ((identity(asked.request), nth), asked)),
+            );
         }
     }
-    reports.sort_unstable();
-    reports.dedup_by(|(later, _, start), (kept, end, _)| later == kept && start <= end);
-    reports.into_iter().map(|((request, _), _, start)| (request, start)).collect()
+    // The report that ends first is the innermost.
+    reports.sort_by_key(|&(identity, asked)| (identity, asked.end, std::cmp::Reverse(asked.start)));
+    reports.dedup_by(|(later_identity, later), (identity, kept)| {
+        let is_repeat = later_identity == identity && later.start <= kept.end;
+        if is_repeat && detail(later.request) > detail(kept.request) {
+            kept.request = later.request;
+        }
+        is_repeat
+    });
+
+    let is_output = |request: &Request| {
+        request.purpose == Purpose::Output
+            || request.call_id.as_ref().is_some_and(|id| output_ids.contains(&id.tag))
+    };
+    let mut asked: Vec<_> =
+        reports.into_iter().map(|(_, asked)| asked).filter(|asked| !is_output(asked.request)).collect();
+    asked.sort_by_key(|asked| (asked.start, asked.position));
+    asked
+}
+
+/// Gives each request the line that answers it, adds a line for each hosted call, and returns the other requests.
+pub(super) fn answer<'f>(
+    tree: &Tree<'f>,
+    mut asked: Vec<Asked<'f>>,
+    lines: &mut Vec<Line<'f>>,
+) -> Vec<Asked<'f>> {
+    if asked.is_empty() {
+        return asked;
+    }
+    answer_by_id(&mut asked, lines);
+    let (hosted, mut asked): (Vec<_>, Vec<_>) =
+        asked.into_iter().partition(|asked| asked.request.hosted.is_some());
+    answer_by_name(&mut asked, lines);
+    lines.extend(
+        hosted
+            .into_iter()
+            .filter_map(|asked| Some(asked.hosted_line(tree, asked.request.hosted.as_deref()?))),
+    );
+    asked
+}
+
+impl<'f> Asked<'f> {
+    /// A line for a request of which there is no tool span.
+    pub(super) fn line(self, tree: &Tree<'f>, outcome: Outcome) -> Line<'f> {
+        let request = self.request;
+        Line {
+            tool: Some(&request.tool).filter(|tool| !matches!(tool.shown, Shown::NotKept)),
+            call_id: request.call_id.as_ref().filter(|id| !matches!(id.shown, Shown::NotKept)),
+            outcome,
+            source: Source::Message,
+            arguments: request.arguments,
+            request: Some(request),
+            position: self.position,
+            ..Line::reported_by(tree.at(self.node), self.end)
+        }
+    }
+
+    /// The provider ran the tool at some time during the turn.
+    fn hosted_line(self, tree: &Tree<'f>, hosted: &'f Hosted) -> Line<'f> {
+        Line {
+            server: hosted.server.as_ref(),
+            start: if self.node.is_some() { self.start } else { self.end },
+            source: Source::Provider,
+            result: hosted.result,
+            error: hosted.error,
+            ..self.line(tree, hosted.outcome)
+        }
+    }
+}
+
+impl<'f> Line<'f> {
+    /// Notes that this call is the one that the model asked for.
+    pub(super) fn take_request(&mut self, request: &'f Request) {
+        self.request = Some(request);
+        if !matches!(request.tool.shown, Shown::NotKept) && !names::is_same(self.tool, Some(&request.tool)) {
+            self.tool = Some(&request.tool);
+        }
+        // What did not run commits to what was asked for.
+        let is_stopped = self.is_open() || self.outcome == Outcome::Denied;
+        if is_stopped && (self.arguments.is_none() || contents_differ(self.arguments, request.arguments)) {
+            self.arguments = request.arguments;
+        }
+    }
+}
+
+/// How much one report of a request says, compared with another report of the same.
+fn detail(request: &Request) -> impl Ord {
+    (request.hosted.as_ref().map(|hosted| hosted.outcome != Outcome::Unknown), request.arguments.is_some())
+}
+
+fn answer_by_id<'f>(asked: &mut Vec<Asked<'f>>, lines: &mut [Line<'f>]) {
+    let mut by_id: Vec<(Tag, usize)> =
+        lines.iter().enumerate().filter_map(|(index, line)| Some((line.call_id?.tag, index))).collect();
+    by_id.sort_unstable();
+    // At the first entry of each id, how many of that id's lines are known to be taken.
+    let mut taken = vec![0; by_id.len() + 1];
+    asked.retain(|&Asked { request, .. }| {
+        let Some(id) = &request.call_id else { return true };
+        let first = by_id.partition_point(|&(other, _)| other < id.tag);
+        let with_id = |skipped: usize| {
+            by_id[first + skipped..]
+                .iter()
+                .take_while(|&&(other, _)| other == id.tag)
+                .map(|&(_, index)| index)
+        };
+        taken[first] += with_id(taken[first]).take_while(|&index| lines[index].request.is_some()).count();
+        let is_of_tool = |line: &Line| {
+            matches!(request.tool.shown, Shown::NotKept)
+                || line.tool.is_none_or(|tool| names::are_related(tool, &request.tool))
+        };
+        let found = with_id(taken[first])
+            .take(MAX_COMPARED)
+            .find(|&index| lines[index].request.is_none() && is_of_tool(&lines[index]));
+        found.inspect(|&index| lines[index].take_request(request)).is_none()
+    });
+}
+
+/// A line with another call id answers another request, and so does a call that ended before the model was asked.
+fn answer_by_name<'f>(asked: &mut Vec<Asked<'f>>, lines: &mut [Line<'f>]) {
+    if asked.is_empty() {
+        return;
+    }
+    // The lines that are left, by their tool and by whether they have an id, in the order of their ends.
+    let mut unused: HashMap<(Tag, bool), Vec<(u64, usize)>> = HashMap::default();
+    for (index, line) in lines.iter().enumerate().filter(|(_, line)| line.request.is_none()) {
+        if let Some(tool) = line.tool {
+            unused.entry((tool.tag, line.call_id.is_some())).or_default().push((line.end, index));
+        }
+    }
+    unused.values_mut().for_each(|ends| ends.sort_unstable());
+    // The last request takes the last call, so that an early request cannot take a later one's call.
+    asked.reverse();
+    asked.retain(|&Asked { request, start, .. }| {
+        let mut take = |has_id| {
+            let ends = unused.get_mut(&(request.tool.tag, has_id))?;
+            let in_time = ends.iter().rev().take(MAX_COMPARED).take_while(|&&(end, _)| end >= start);
+            let has_arguments = |index: usize| !contents_differ(lines[index].arguments, request.arguments);
+            // Parallel calls of one tool are told apart by their arguments.
+            let from_end = in_time
+                .enumerate()
+                .min_by_key(|&(from_end, &(_, index))| (!has_arguments(index), from_end))?
+                .0;
+            Some(ends.remove(ends.len() - 1 - from_end).1)
+        };
+        let found = request.call_id.is_none().then(|| take(true)).flatten().or_else(|| take(false));
+        found.inspect(|&index| lines[index].take_request(request)).is_none()
+    });
+    asked.reverse();
 }

@@ -1,42 +1,67 @@
-//! Ties a call's pauses, decisions and executions together by its id.
-//!
-//! Ids repeat, so an id joins only what is still open: after a call has run, the same id is a new call.
+//! Goes through a run's decisions and tool spans in the order of time, and ties those of one call together.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 
 use foldhash::HashMap;
 
+use super::Line;
 use super::attempts::{Attempt, is_about};
-use super::tree::Tree;
-use super::{Line, Log};
-use crate::capture::facts::{Answer, Carrier, Decision, Name};
-use crate::evidence::{Code, Outcome, Source, SpanId};
+use super::names::contents_differ;
+use super::requests::Asked;
+use super::stages::{Report, Stage, Subject};
+use super::tree::{Place, Tree};
+use crate::capture::facts::{Answer, Carrier, Decision, Log, Name};
+use crate::evidence::{Code, Outcome, SpanId};
 use crate::vault::Tag;
 
+/// How many of a tool's open calls are compared with a span that has no id. It bounds the time for a large run.
+const MAX_COMPARED: usize = 64;
+
 enum Step<'f> {
-    Decision(Placed<'f>),
-    Attempt(Attempt<'f>),
+    Decision(LooseDecision<'f>),
+    Attempt(Box<Attempt<'f>>),
 }
 
-/// A decision with the span that carried it.
+/// A decision that is not on its own call's span.
 #[derive(Clone, Copy)]
-struct Placed<'f> {
+struct LooseDecision<'f> {
     decision: &'f Decision,
+    /// The span that carried it, or that was active when it was logged.
     span: Option<SpanId>,
-    node: Option<usize>,
+    node: Option<Place>,
+    /// The agent that a log record names.
     agent: Option<&'f Name>,
 }
 
-/// The latest line under one tool and call id.
+/// A tool and a call id, either of which may be missing.
+type CallKey = (Option<Tag>, Option<Tag>);
+
+/// A call so far, and the last decision about it.
+#[derive(Clone, Copy)]
 struct Latest<'f> {
     line: usize,
     decision: Option<&'f Decision>,
 }
 
+struct Timeline<'t, 'f> {
+    tree: &'t Tree<'f>,
+    lines: Vec<Line<'f>>,
+    latest: HashMap<CallKey, Latest<'f>>,
+    /// For each call id, the tool that was last named with it.
+    last_tools: HashMap<Tag, &'f Name>,
+    /// When the last span of each tool ended. Under `None` is the last of any tool.
+    last_ends: HashMap<Option<Tag>, u64>,
+    /// Each tool's calls that were open when last seen, oldest first. A span without an id may continue one.
+    open: HashMap<Tag, VecDeque<usize>>,
+    /// The id of each of the model's requests with the time of asking, sorted.
+    asked: Vec<(Tag, u64)>,
+}
+
 pub(super) fn lines<'f>(
     tree: &Tree<'f>,
     attempts: Vec<Attempt<'f>>,
-    logs: &'f [Log],
+    logs: &[&'f Log],
+    asked: &[Asked],
     gaps: &mut BTreeSet<Code>,
 ) -> Vec<Line<'f>> {
     let decisions = loose_decisions(tree, logs);
@@ -45,81 +70,217 @@ pub(super) fn lines<'f>(
     {
         return attempts.into_iter().map(|attempt| attempt.line).collect();
     }
+    let attempts = attempts.into_iter().map(|attempt| Step::Attempt(Box::new(attempt)));
+    let mut steps: Vec<_> = decisions.into_iter().map(Step::Decision).chain(attempts).collect();
+    steps.sort_by_key(Step::time);
 
-    let mut steps: Vec<_> =
-        decisions.into_iter().map(Step::Decision).chain(attempts.into_iter().map(Step::Attempt)).collect();
-    steps.sort_by_key(|step| match step {
-        Step::Decision(placed) => placed.decision.time,
-        Step::Attempt(attempt) => attempt.line.start,
-    });
-    let mut lines: Vec<Line> = Vec::new();
-    let mut latest: HashMap<(Option<Tag>, Option<Tag>), Latest> = HashMap::default();
-    let mut last_tools: HashMap<Tag, &Name> = HashMap::default();
-    let mut last_ends: HashMap<Option<Tag>, u64> = HashMap::default();
-    let tag = |name: Option<&Name>| name.map(|name| name.tag);
+    let mut asked: Vec<_> =
+        asked.iter().filter_map(|asked| Some((asked.request.call_id.as_ref()?.tag, asked.start))).collect();
+    asked.sort_unstable();
+    let mut timeline = Timeline {
+        tree,
+        lines: Vec::new(),
+        latest: HashMap::default(),
+        last_tools: HashMap::default(),
+        last_ends: HashMap::default(),
+        open: HashMap::default(),
+        asked,
+    };
     for (next_tool, step) in next_tools(&steps).into_iter().zip(steps) {
-        if let Some((call_id, tool)) = step.id_and_tool() {
-            last_tools.insert(call_id, tool);
-        }
+        timeline.last_tools.extend(step.id_and_tool());
         match step {
-            Step::Decision(placed) => {
-                let decision = placed.decision;
-                let call_id = tag(decision.call_id.as_ref());
-                let open_under = |tool| {
-                    latest
-                        .get(&(tag(tool), call_id))
-                        .filter(|open| belongs(decision, &lines[open.line], open.decision))
-                };
-                // A decision may give only the id. It is about the open call with that id, or else the next.
-                let last_tool = call_id.and_then(|id| last_tools.get(&id).copied());
-                let open_tool = last_tool.filter(|&tool| open_under(Some(tool)).is_some());
-                let tool = decision.tool.as_ref().or(open_tool).or(next_tool).or(last_tool);
-                let open = open_under(tool);
-                let line = open.map_or(lines.len(), |open| open.line);
-                if line == lines.len() {
-                    lines.push(placed.line(tool));
-                }
-                lines[line].decide(decision);
-                if call_id.is_none() && last_ends.get(&tag(tool)).is_some_and(|&end| decision.time <= end) {
-                    lines[line].awaits_span = false;
-                }
-                latest.insert((tag(tool), call_id), Latest { line, decision: Some(decision) });
-            }
-            Step::Attempt(Attempt { line: next, decisions }) => {
-                let key = (tag(next.tool), tag(next.call_id));
-                for tool in [key.0, None] {
-                    last_ends.insert(tool, next.end);
-                    if let Some(yes) = latest.get(&(tool, None)) {
-                        lines[yes.line].awaits_span = false;
-                    }
-                }
-                let open =
-                    latest.get(&key).filter(|open| next.call_id.is_some() && lines[open.line].awaits(&next));
-                let (line, decision) = open.map_or((lines.len(), None), |open| (open.line, open.decision));
-                match lines.get_mut(line) {
-                    Some(earlier) => earlier.resume(next),
-                    None => lines.push(next),
-                }
-                let mut asked = false;
-                for decision in &decisions {
-                    asked |= decision.answer == Answer::Asked;
-                    lines[line].decide_during(decision.answer, asked);
-                }
-                lines[line].settle(decisions.last().copied());
-                if key.1.is_some() {
-                    latest.insert(key, Latest { line, decision: decisions.last().copied().or(decision) });
-                }
-            }
+            Step::Decision(loose) => timeline.add_decision(loose, next_tool),
+            Step::Attempt(attempt) => timeline.add_attempt(*attempt),
         }
     }
-    // A yes without an id cannot be told from the call that follows it, so it gets no line. If none does, that is a gap.
-    let is_bare_yes =
-        |line: &Line| !line.has_tool_span && line.call_id.is_none() && line.outcome == Outcome::Unknown;
+
+    // A yes without an id cannot be told from the call that follows it, so it gets no line. If no call follows,
+    // that is a gap.
+    let mut lines = timeline.lines;
     gaps.extend(
         lines.iter().any(|line| is_bare_yes(line) && line.awaits_span).then_some(Code::RequestUnmatched),
     );
     lines.retain(|line| !is_bare_yes(line));
     lines
+}
+
+impl<'f> Timeline<'_, 'f> {
+    /// `next_tool` is the tool that is next named with the decision's call id.
+    fn add_decision(&mut self, loose: LooseDecision<'f>, next_tool: Option<&'f Name>) {
+        let decision = loose.decision;
+        let call_id = tag(decision.call_id.as_ref());
+        let same_call_of = |tool| {
+            self.latest.get(&(tag(tool), call_id)).copied().filter(|&latest| self.is_about(decision, latest))
+        };
+        // A decision may give only the id. It is about the open call with that id, or else about the next one.
+        let last_tool = call_id.and_then(|id| self.last_tools.get(&id).copied());
+        let open_tool = last_tool.filter(|&tool| same_call_of(Some(tool)).is_some());
+        let tool = decision.tool.as_ref().or(open_tool).or(next_tool).or(last_tool);
+
+        let index = same_call_of(tool).map_or(self.lines.len(), |latest| latest.line);
+        if index == self.lines.len() {
+            self.lines.push(loose.into_line(self.tree, tool));
+            self.note_if_open(index, call_id.is_some());
+        }
+        let line = &mut self.lines[index];
+        line.apply(decision);
+        // A decision without an id that falls within a call of its tool has had its span.
+        if call_id.is_none() && self.last_ends.get(&tag(tool)).is_some_and(|&end| decision.time <= end) {
+            line.awaits_span = false;
+        }
+        self.latest.insert((tag(tool), call_id), Latest { line: index, decision: Some(decision) });
+    }
+
+    fn add_attempt(&mut self, Attempt { line: mut next, decisions }: Attempt<'f>) {
+        let (tool, call_id) = (tag(next.tool), tag(next.call_id));
+        for tool in [tool, None] {
+            self.last_ends.insert(tool, next.end);
+            if let Some(bare) =
+                self.latest.get(&(tool, None)).filter(|latest| !self.lines[latest.line].has_tool_span)
+            {
+                self.lines[bare.line].awaits_span = false;
+            }
+        }
+        let earlier = match call_id {
+            Some(id) => self
+                .latest
+                .get(&(tool, call_id))
+                .copied()
+                .filter(|&latest| self.continues(&mut next, id, latest)),
+            None => self.take_open_call(&next).map(|line| Latest { line, decision: None }),
+        };
+        let index = earlier.map_or(self.lines.len(), |earlier| earlier.line);
+        match self.lines.get_mut(index) {
+            Some(line) => line.resume(next),
+            None => self.lines.push(next),
+        }
+        let line = &mut self.lines[index];
+        decisions.iter().for_each(|decision| line.note_who_decided(decision));
+        if let Some(last) = decisions.last() {
+            // The span's own decisions overrule an earlier refusal.
+            line.refusal_ignored = false;
+            line.end_on(last);
+        }
+        line.refusal_ignored &= line.outcome.ran();
+
+        let decision = decisions.last().copied().or(earlier.and_then(|earlier| earlier.decision));
+        if let Some(id) = tag(line.call_id) {
+            self.latest.insert((tool, Some(id)), Latest { line: index, decision });
+        }
+        let is_open = line.is_open();
+        self.note_if_open(index, is_open);
+    }
+
+    /// Whether `decision` is about the `latest` call with its tool and id.
+    fn is_about(&self, decision: &Decision, latest: Latest) -> bool {
+        let line = &self.lines[latest.line];
+        let is_during_span = line.has_tool_span && decision.time <= line.end;
+        if is_during_span || latest.decision.is_some_and(|last| repeats(decision, last)) {
+            return true;
+        }
+        let (stage, report) = (self.stage(latest), Report::from(decision.answer));
+        // Without an id, a second question or a yes after a no is more likely about another call.
+        let needs_id = matches!(
+            (stage, report),
+            (Stage::Waiting, Report::Question)
+                | (Stage::RefusalDecided | Stage::RefusalShown | Stage::Refused, Report::Approval)
+        );
+        stage.subject_of(report) == Subject::Same && (decision.call_id.is_some() || !needs_id)
+    }
+
+    /// Whether the attempt `next` belongs to the `latest` call with its tool and `id`. Notes it if it defies a refusal.
+    fn continues(&self, next: &mut Line, id: Tag, latest: Latest) -> bool {
+        match self.stage(latest).subject_of(Report::of_span(next)) {
+            Subject::Same => true,
+            Subject::New => false,
+            Subject::Defied => {
+                // If the model used the id again after the refusal, this is a new call.
+                let refused_at = self.lines[latest.line].end;
+                let next_request =
+                    self.asked.get(self.asked.partition_point(|&asked| asked <= (id, refused_at)));
+                next.refusal_ignored = next_request.is_none_or(|&asked| asked > (id, next.start));
+                next.refusal_ignored
+            }
+        }
+    }
+
+    /// The oldest call that a span without an id continues: one that was let through, or a paused one that it resumes.
+    fn take_open_call(&mut self, next: &Line) -> Option<usize> {
+        let (lines, open) = (&self.lines, self.open.get_mut(&next.tool?.tag)?);
+        while open.front().is_some_and(|&index| !lines[index].is_open() && !lines[index].awaits_span) {
+            open.pop_front();
+        }
+        let fits = |&index: &usize| {
+            let line = &lines[index];
+            let is_resumed = line.is_open()
+                && line.has_tool_span
+                && next.is_before_any_turn
+                && line.scope != next.scope
+                && line.end <= next.start;
+            line.awaits_span || is_resumed && !contents_differ(line.arguments, next.arguments)
+        };
+        open.remove(open.iter().take(MAX_COMPARED).position(fits)?)
+    }
+
+    fn note_if_open(&mut self, index: usize, is_open: bool) {
+        if let Some(tool) = self.lines[index].tool.filter(|_| is_open) {
+            self.open.entry(tool.tag).or_default().push_back(index);
+        }
+    }
+
+    fn stage(&self, latest: Latest) -> Stage {
+        Stage::of(&self.lines[latest.line], latest.decision.map(|decision| decision.answer))
+    }
+}
+
+impl<'f> Step<'f> {
+    fn time(&self) -> u64 {
+        match self {
+            Self::Decision(loose) => loose.decision.time,
+            Self::Attempt(attempt) => attempt.line.start,
+        }
+    }
+
+    fn id_and_tool(&self) -> Option<(Tag, &'f Name)> {
+        match self {
+            Self::Decision(LooseDecision { decision, .. }) => {
+                Some((decision.call_id.as_ref()?.tag, decision.tool.as_ref()?))
+            }
+            Self::Attempt(attempt) => Some((attempt.line.call_id?.tag, attempt.line.tool?)),
+        }
+    }
+}
+
+impl<'f> LooseDecision<'f> {
+    fn into_line(self, tree: &Tree<'f>, tool: Option<&'f Name>) -> Line<'f> {
+        let line = Line::reported_by(tree.at(self.node), self.decision.time);
+        Line {
+            tool,
+            server: self.decision.server.as_ref(),
+            agent: self.agent.or(line.agent),
+            call_id: self.decision.call_id.as_ref(),
+            span_ids: self.span.into_iter().collect(),
+            is_before_any_turn: true,
+            ..line
+        }
+    }
+}
+
+fn tag(name: Option<&Name>) -> Option<Tag> {
+    name.map(|name| name.tag)
+}
+
+fn is_bare_yes(line: &Line) -> bool {
+    !line.has_tool_span && line.call_id.is_none() && line.outcome == Outcome::Unknown
+}
+
+/// One decision is often reported twice: as an event and as a log record, or in two agents' inputs.
+fn repeats(decision: &Decision, last: &Decision) -> bool {
+    last.answer == decision.answer
+        && match (last.carrier, decision.carrier) {
+            (Carrier::Message(earlier), Carrier::Message(later)) => earlier == later,
+            (earlier, later) => earlier != later,
+        }
 }
 
 /// For each step, the tool that the next step with the same call id names.
@@ -128,174 +289,42 @@ fn next_tools<'f>(steps: &[Step<'f>]) -> Vec<Option<&'f Name>> {
     let mut tools = vec![None; steps.len()];
     for (step, slot) in steps.iter().zip(&mut tools).rev() {
         later.extend(step.id_and_tool());
-        if let Step::Decision(placed) = step {
-            *slot = placed.decision.call_id.as_ref().and_then(|id| later.get(&id.tag).copied());
+        if let Step::Decision(loose) = step {
+            *slot = loose.decision.call_id.as_ref().and_then(|id| later.get(&id.tag).copied());
         }
     }
     tools
 }
 
-/// The decisions that are not on their own call's span, in an order that arrival does not change.
-fn loose_decisions<'f>(tree: &Tree<'f>, logs: &'f [Log]) -> Vec<Placed<'f>> {
-    let mut placed = Vec::new();
-    let mut place = |decision, span, node: Option<usize>, own_agent: Option<&'f Name>| {
-        placed.push(Placed { decision, span, node, agent: own_agent.or_else(|| tree.nodes[node?].agent) });
-    };
-    for (index, node) in tree.nodes.iter().enumerate() {
+/// In an order that does not depend on which arrived first.
+fn loose_decisions<'f>(tree: &Tree<'f>, logs: &[&'f Log]) -> Vec<LooseDecision<'f>> {
+    let mut loose = Vec::new();
+    for (place, node) in tree.nodes.iter().enumerate() {
         let decisions = node.observation().into_iter().flat_map(|observation| &observation.decisions);
-        for decision in
-            decisions.filter(|decision| node.execution().is_none_or(|call| !is_about(decision, call)))
-        {
-            place(decision, Some(node.id), Some(index), None);
-        }
+        let decisions =
+            decisions.filter(|decision| node.execution().is_none_or(|call| !is_about(decision, call)));
+        loose.extend(decisions.map(|decision| LooseDecision {
+            decision,
+            span: Some(node.id),
+            node: Some(place),
+            agent: None,
+        }));
+    }
+    if tree.has_conflicts {
+        // Of the two reports of one span, the one that refuses has the last word.
+        loose.sort_by_key(|loose| matches!(loose.decision.answer, Answer::Blocked | Answer::Denied));
     }
     let mut logs: Vec<_> = logs.iter().filter(|log| !log.observation.decisions.is_empty()).collect();
-    logs.sort_by_key(|log| (log.time, log.observation.decisions[0].answer, log.id));
+    logs.sort_by_key(|log| (log.time, log.observation.decisions[0].answer));
     for log in logs {
-        for decision in &log.observation.decisions {
-            place(
-                decision,
-                log.span,
-                log.span.and_then(|span| tree.find(span)),
-                log.observation.agent.as_ref(),
-            );
-        }
+        let (span, node, agent) =
+            (log.span, log.span.and_then(|span| tree.find(span)), log.observation.agent.as_ref());
+        loose.extend(log.observation.decisions.iter().map(|decision| LooseDecision {
+            decision,
+            span,
+            node,
+            agent,
+        }));
     }
-    placed
-}
-
-/// Whether `decision` is about `line`, whose last decision was `last`, and not about a new call with the same id.
-fn belongs(decision: &Decision, line: &Line, last: Option<&Decision>) -> bool {
-    // One decision is often reported twice: as an event and as a log record, or in two agents' inputs.
-    let repeats = last.is_some_and(|last| {
-        last.answer == decision.answer
-            && match (last.carrier, decision.carrier) {
-                (Carrier::Message(earlier), Carrier::Message(later)) => earlier == later,
-                (earlier, later) => earlier != later,
-            }
-    });
-    match line.outcome {
-        _ if repeats || line.has_tool_span && decision.time <= line.end => true,
-        Outcome::Pending => decision.call_id.is_some() || decision.answer != Answer::Asked,
-        Outcome::Unknown => line.awaits_span,
-        // A change of mind, or the reason for a refusal that the tool span has shown.
-        Outcome::Denied => match decision.answer {
-            Answer::Approved => decision.call_id.is_some(),
-            Answer::Denied | Answer::Blocked => last.is_none(),
-            Answer::Allowed | Answer::Asked => false,
-        },
-        Outcome::Ok | Outcome::Error => false,
-    }
-}
-
-impl<'f> Step<'f> {
-    fn id_and_tool(&self) -> Option<(Tag, &'f Name)> {
-        match self {
-            Self::Decision(Placed { decision, .. }) => {
-                Some((decision.call_id.as_ref()?.tag, decision.tool.as_ref()?))
-            }
-            Self::Attempt(Attempt { line, .. }) => Some((line.call_id?.tag, line.tool?)),
-        }
-    }
-}
-
-impl<'f> Placed<'f> {
-    fn line(self, tool: Option<&'f Name>) -> Line<'f> {
-        Line {
-            tool,
-            server: self.decision.server.as_ref(),
-            agent: self.agent,
-            call_id: self.decision.call_id.as_ref(),
-            start: self.decision.time,
-            end: self.decision.time,
-            outcome: Outcome::Unknown,
-            source: source(self.decision),
-            approved: None,
-            arguments: self.decision.arguments,
-            result: None,
-            error: None,
-            span_ids: self.span.into_iter().collect(),
-            node: self.node,
-            has_tool_span: false,
-            awaits_span: false,
-            shown_to_run: false,
-        }
-    }
-}
-
-impl<'f> Line<'f> {
-    fn decide(&mut self, decision: &Decision) {
-        self.decide_during(decision.answer, self.outcome == Outcome::Pending);
-        if self.has_tool_span && self.outcome.ran() {
-            if decision.time <= self.end {
-                self.settle(Some(decision));
-            }
-            return;
-        }
-        let outcome = match decision.answer {
-            Answer::Asked => Outcome::Pending,
-            Answer::Blocked | Answer::Denied => Outcome::Denied,
-            // Until its tool span arrives, nothing shows whether it ran.
-            Answer::Allowed | Answer::Approved => Outcome::Unknown,
-        };
-        (self.outcome, self.source) = (outcome, source(decision));
-        self.awaits_span = outcome == Outcome::Unknown;
-        if !self.has_tool_span {
-            self.end = decision.time;
-        }
-    }
-
-    /// `allow` may come from a rule, unless it answers a request for approval.
-    fn decide_during(&mut self, answer: Answer, asked: bool) {
-        match answer {
-            Answer::Approved => self.approved = Some(true),
-            Answer::Allowed if asked => self.approved = Some(true),
-            Answer::Denied => self.approved = Some(false),
-            Answer::Allowed | Answer::Asked | Answer::Blocked => {}
-        }
-    }
-
-    /// A tool span that ends on a refusal or a question, and shows no result, did not get to run the tool.
-    fn settle(&mut self, last: Option<&Decision>) {
-        let ran = self.shown_to_run || self.outcome != Outcome::Error && self.result.is_some();
-        let Some(last) = last.filter(|_| !ran) else {
-            return;
-        };
-        self.outcome = match last.answer {
-            Answer::Asked => Outcome::Pending,
-            Answer::Blocked | Answer::Denied => Outcome::Denied,
-            Answer::Allowed | Answer::Approved => return,
-        };
-        (self.source, self.error) = (source(last), None);
-    }
-
-    fn awaits(&self, next: &Line) -> bool {
-        match self.outcome {
-            Outcome::Pending => true,
-            Outcome::Unknown => self.awaits_span,
-            Outcome::Denied if next.outcome == Outcome::Denied => !self.has_tool_span,
-            Outcome::Denied => self.approved == Some(false) && next.outcome != Outcome::Pending,
-            Outcome::Ok | Outcome::Error => false,
-        }
-    }
-
-    /// The later attempt decides the outcome and supplies the values.
-    fn resume(&mut self, mut next: Self) {
-        if self.has_tool_span {
-            (next.start, next.end) = (self.start, self.end.max(next.end));
-            self.span_ids.append(&mut next.span_ids);
-            next.span_ids = std::mem::take(&mut self.span_ids);
-            next.arguments = next.arguments.or(self.arguments);
-        }
-        next.server = next.server.or(self.server);
-        next.approved = next.approved.or(self.approved);
-        *self = next;
-    }
-}
-
-fn source(decision: &Decision) -> Source {
-    match decision.carrier {
-        Carrier::SpanEvent | Carrier::LogRecord => Source::Event,
-        Carrier::Message(_) => Source::Message,
-    }
+    loose
 }

@@ -18,12 +18,22 @@
 
 - name: pydantic-ai@1
   refines:
+    - $scope: pydantic-ai
     - pydantic_ai.tool.deferral.name: "*"
+    - pydantic_ai.tool.failure_stage: "*"
     - tool_arguments: "*"
+  not_a_call:
+    - logfire.msg: "running output function*"
   arguments: [tool_arguments]
   result: [tool_response]
   outcomes:
     - { when: { pydantic_ai.tool.deferral.name: "*" }, outcome: pending }
+    - { when: { pydantic_ai.tool.failure_stage: validation }, outcome: denied }
+  ends_cleanly_on: pauses
+  output_tools: [final_result, final_result_*]
+  output_tool_lists: [model_request_parameters]
+  output_tool_results: [Final result processed., Output tool not used - a final result was already processed.]
+  history: [pydantic_ai.all_messages]
   decisions:
     - event: pydantic_ai.approval.decision
       tool: [gen_ai.tool.name]
@@ -39,6 +49,7 @@
   not_a_call:
     - gen_ai.tool.name: (merged tools)
     - $name: execute_tool (merged)
+    - gen_ai.tool.type: SetModelResponseTool
   arguments: [gcp.vertex.agent.tool_call_args]
   result: [gcp.vertex.agent.tool_response]
   placeholders: ['{"result": "<not specified>"}']
@@ -58,26 +69,50 @@
       outcome: denied
       approved: false
       source: result
+    # The stand-in for a tool that does not exist is of the base class.
+    - { when: { gen_ai.tool.type: BaseTool, error.type: ValueError }, outcome: denied }
+    - { when: { gen_ai.tool.type: TransferToAgentTool, $failed: false }, outcome: ok }
+  failures:
+    - { when: { "$result#error": "Invoking `{tool}()` failed as the following mandatory input" }, outcome: denied }
+  ends_cleanly_on: pauses_and_refusals
+  blind_spots:
+    # A rejection, missing arguments and an error in the result all have this type.
+    - { when: { error.type: TOOL_ERROR, $result: null }, spot: refusals }
   requests: [gcp.vertex.agent.llm_response]
+  output_tools: [set_model_response]
 
 - name: strands@1
   refines:
+    - $scope: strands*
     - gen_ai.tool.status: "*"
     - "gen_ai.tool.message > content": "*"
   arguments: [gen_ai.tool.call.arguments, "gen_ai.tool.message > content"]
   result: [gen_ai.tool.call.result, "gen_ai.choice > message"]
   outcomes:
     - { when: { gen_ai.tool.status: error }, outcome: error }
+    # A call that is cancelled or interrupted leaves a clean span without a status.
+    - { when: { gen_ai.tool.status: null, $result: null, $failed: false }, outcome: unknown }
+  failures:
+    - { when: { $error: "*Validation failed for input parameters*" }, outcome: denied }
 
 - name: openai-agents@1
   refines:
     - $scope: "*openai_agents*"
-  outcomes:
-    # A pause for approval leaves a clean span without a result. So may a tool that returns nothing.
-    - when: { gen_ai.tool.call.arguments: "*", $result: null, $failed: false }
-      outcome: unknown
-    - when: { openinference.span.kind: TOOL, input.value: "*", $result: null, $failed: false }
-      outcome: unknown
+  handoff_after: ["handoff to "]
+  failures:
+    - { when: { $error: "*Tool input guardrail*" }, outcome: denied }
+    - { when: { $error: "Invalid JSON input for tool {tool}" }, outcome: denied }
+  ends_cleanly_on: pauses
+  blind_spots:
+    # Invalid arguments are reported in the same words as a failure.
+    - { when: { $error: "*Error details are redacted*" }, spot: refusals }
+
+- name: smolagents@1
+  refines:
+    - $scope: "*smolagents*"
+  not_a_call:
+    - tool.name: final_answer
+  output_tools: [final_answer]
 
 - name: openinference@1
   tool_span:
@@ -85,27 +120,31 @@
   agent_span:
     - openinference.span.kind: AGENT
     - { openinference.span.kind: CHAIN, "metadata#lc_agent_name": "*" }
-  refines:
+  model_span:
     - openinference.span.kind: LLM
   tool: [tool.name, $name]
   call_id: [tool.id, tool_call.id, "metadata#lc_tool_call_id", "output.value#data/tool_call_id"]
   agent: [agent.name, "metadata#lc_agent_name"]
-  conversation: [session.id]
   arguments: [input.value]
   result: [output.value]
   placeholders: [__REDACTED__]
   outcomes:
     - { when: { "$result#data/status": error, "$result#type": tool }, outcome: error }
   flat_requests:
-    - { prefix: llm.output_messages., tool: .tool_call.function.name, call_id: .tool_call.id }
+    - prefix: llm.output_messages.
+      tool: .tool_call.function.name
+      call_id: .tool_call.id
+      arguments: .tool_call.function.arguments
+  requests_or_text: [output.value]
+  finish_reason: [llm.finish_reason]
 
 - name: openllmetry@1
   tool_span:
     - traceloop.span.kind: tool
   agent_span:
     - traceloop.span.kind: agent
-  refines:
-    - llm.request.type: "*"
+  model_span:
+    - llm.request.type: [chat, completion]
   tool: [gen_ai.tool.name, traceloop.entity.name]
   call_id: [gen_ai.tool.call.id, traceloop.association.properties.lc_tool_call_id]
   agent: [gen_ai.agent.name, traceloop.association.properties.lc_agent_name]
@@ -114,13 +153,16 @@
   outcomes:
     - { when: { "$result#output/kwargs/status": error }, outcome: error }
   flat_requests:
-    - { prefix: gen_ai.completion., tool: .name, call_id: .id }
+    - { prefix: gen_ai.completion., tool: .name, call_id: .id, arguments: .arguments }
+  finish_reason: [gen_ai.completion.0.finish_reason, llm.response.finish_reason, llm.response.stop_reason]
 
 - name: vercel-ai@1
   tool_span:
     - ai.operationId: ai.toolCall
   agent_span:
     - ai.operationId: [ai.generateText, ai.streamText]
+  model_span:
+    - ai.operationId: ["*.doGenerate", "*.doStream"]
   refines:
     - ai.operationId: "*"
   tool: [ai.toolCall.name]
@@ -129,13 +171,21 @@
   arguments: [ai.toolCall.args, ai.toolCall.input]
   result: [ai.toolCall.result, ai.toolCall.output]
   requests: [ai.response.toolCalls]
+  output_shown:
+    - ai.response.text: "*"
+    - ai.response.object: "*"
+  finish_reason: [ai.response.finishReason]
   history: [ai.prompt]
 
 - name: mastra@1
+  model_span:
+    - mastra.span.type: model_step
   refines:
     - mastra.span.type: "*"
   outcomes:
     - { when: { "$result#error": true }, outcome: error }
+  failures:
+    - { when: { "$result#message": "Tool input validation failed for {tool}" }, outcome: denied }
   requests: [mastra.model_step.output]
   decisions:
     # On a span that was not resumed, this input is whatever the user typed.
@@ -150,12 +200,17 @@
 - name: spring-ai@1
   tool_span:
     - spring.ai.kind: tool_call
+  agent_span:
+    - spring.ai.kind: chat_client
   refines:
     - spring.ai.tool.definition.name: "*"
   tool: [spring.ai.tool.definition.name]
   call_id: [spring.ai.tool.call.id]
   arguments: [spring.ai.tool.call.arguments]
   result: [spring.ai.tool.call.result]
+  blind_spots:
+    # By default a tool's exception is turned into its result before the span ends.
+    - { when: {}, spot: failures }
 
 - name: quarkus-langchain4j@1
   tool_span:
@@ -185,6 +240,9 @@
   server: [mcp.target]
   outcomes:
     - { when: { mcp.error.code: "*" }, outcome: error }
+  failures:
+    - { when: { mcp.error.code: &not_run ["-32601", "-32602"] }, outcome: denied }
+    - { when: { $error: ["mcp: Unknown tool: *", "mcp: mcpGuardrails rejected*", authorization failed] }, outcome: denied }
 
 - name: envoy-ai-gateway@1
   tool_span:
@@ -194,6 +252,123 @@
     - "* > mcp.backend.name": "*"
   tool: [mcp.tool.name]
   server: ["* > mcp.backend.name"]
+  failures:
+    # A call that the gateway refuses is routed to no backend.
+    - when:
+        "* > mcp.backend.name": null
+        $error:
+          - authorization failed
+          - "invalid tool name: *"
+          - "invalid resource name: *"
+          - "backend not found: *"
+          - "session not found: *"
+      outcome: denied
+
+- name: langfuse@1
+  tool_span:
+    - langfuse.observation.type: tool
+  agent_span:
+    - langfuse.observation.type: agent
+  model_span:
+    - langfuse.observation.type: generation
+  tool: [gen_ai.tool.name, $name]
+  call_id: [gen_ai.tool.call.id, "langfuse.observation.output#tool_call_id"]
+  agent: [gen_ai.agent.name]
+  arguments: [langfuse.observation.input]
+  result: [langfuse.observation.output]
+  error: [langfuse.observation.status_message]
+  outcomes:
+    - { when: { langfuse.observation.level: ERROR }, outcome: error }
+    - { when: &tool_message_error { "$result#status": error, "$result#type": tool }, outcome: error }
+  requests_or_text: [langfuse.observation.output]
+
+- name: langsmith@1
+  tool_span:
+    - langsmith.span.kind: tool
+  model_span:
+    - langsmith.span.kind: llm
+  # `hide_inputs` and `hide_outputs` leave an empty object.
+  not_captured:
+    - { gen_ai.prompt: "{}", gen_ai.completion: "{}" }
+  tool: [gen_ai.tool.name, langsmith.trace.name, $name]
+  arguments: [gen_ai.prompt]
+  result: [gen_ai.completion]
+  placeholders: ["{}", '{"output":null}']
+  outcomes:
+    - { when: { "$result#output/status": error, "$result#output/type": tool }, outcome: error }
+  requests_or_text: [gen_ai.completion]
+
+# Every value is JSON, and so a text has quotation marks.
+- name: mlflow@1
+  tool_span:
+    - mlflow.spanType: [TOOL, '"TOOL"']
+  agent_span:
+    - mlflow.spanType: [AGENT, '"AGENT"']
+  model_span:
+    - mlflow.spanType: [CHAT_MODEL, '"CHAT_MODEL"', LLM, '"LLM"']
+  refines:
+    - $scope: mlflow*
+  tool: [gen_ai.tool.name, $name]
+  call_id: [tool_call_id]
+  arguments: [mlflow.spanInputs]
+  result: [mlflow.spanOutputs]
+  outcomes:
+    - { when: *tool_message_error, outcome: error }
+  requests_or_text: [mlflow.spanOutputs]
+  hosted_calls_in_text: true
+
+- name: sentry@1
+  tool_span:
+    - sentry.op: gen_ai.execute_tool
+  agent_span:
+    - sentry.op: gen_ai.invoke_agent
+  model_span:
+    - sentry.op: [gen_ai.chat, gen_ai.responses, gen_ai.generate_content, gen_ai.generate_text]
+  arguments: [gen_ai.tool.input]
+  result: [gen_ai.tool.output]
+  requests: [gen_ai.response.tool_calls]
+  output_shown:
+    - gen_ai.response.text: "*"
+  offered_tools: [gen_ai.request.available_tools]
+
+- name: haystack@1
+  tool_span:
+    - $name: haystack.agent.step.tool
+  agent_span:
+    - $name: haystack.agent.run
+  model_span:
+    - $name: haystack.agent.step.llm
+  tool: [haystack.tool.name]
+  call_id: [haystack.tool.call.id]
+  arguments: [haystack.agent.step.tool.input]
+  result: [haystack.agent.step.tool.output]
+  outcomes:
+    - { when: { haystack.tool.error: true }, outcome: error }
+  requests: [haystack.agent.step.llm.output]
+  decisions:
+    # `confirm` is also what a policy gives that did not ask.
+    - tool: [haystack.tool.name]
+      call_id: [haystack.tool.call.id]
+      answers:
+        - { when: { haystack.agent.hook.human_in_the_loop.strategy.decision: confirm }, answer: confirmed }
+        - when:
+            haystack.agent.hook.human_in_the_loop.strategy.decision: modify
+            haystack.agent.hook.human_in_the_loop.strategy.type: &asks_a_person "*.BlockingConfirmationStrategy"
+          answer: approved
+        - when:
+            haystack.agent.hook.human_in_the_loop.strategy.decision: reject
+            haystack.agent.hook.human_in_the_loop.strategy.type: *asks_a_person
+          answer: denied
+        - { when: { haystack.agent.hook.human_in_the_loop.strategy.decision: modify }, answer: allowed }
+        - { when: { haystack.agent.hook.human_in_the_loop.strategy.decision: reject }, answer: blocked }
+
+- name: logfire@1
+  refines:
+    - logfire.scrubbed: "*"
+    - logfire.msg: "*"
+    - $scope: pydantic-ai
+  # It also replaces single values inside JSON.
+  placeholders: ["*[Scrubbed due to *"]
 
 - name: claude-code@1
   tool_span:
@@ -204,7 +379,6 @@
     - $name: claude_code.interaction
   tool: [tool_name]
   call_id: [tool_use_id]
-  conversation: [session.id]
   arguments: [tool_input]
   outcomes:
     # An acceptance "by the user" can also be a matching rule, so it proves no person.
@@ -235,6 +409,18 @@
   mcp: true
   tool_after: ["tools/call ", "MCP send tools/call "]
   server: [fastmcp.server.name, mcp.server.name]
+  outcomes:
+    - { when: { "$result#resultType": input_required }, outcome: pending }
+  failures:
+    - { when: { rpc.response.status_code: *not_run }, outcome: denied }
+    - { when: { rpc.jsonrpc.error_code: *not_run }, outcome: denied }
+    - { when: { error.type: *not_run }, outcome: denied }
+  blind_spots:
+    # From this version on, a round that ends in `input_required` leaves a span like that of a finished call.
+    - when: { mcp.protocol.version: [2026-07*, 2026-08*, 2026-09*, 2026-1*, 2027*, 2028*, 2029*, 203*], $result: null }
+      spot: pauses
+    # The official SDKs report a missing tool and invalid arguments as they do a failure.
+    - { when: { error.type: tool_error, $error: null, $result: null }, spot: refusals }
 
 - name: gen-ai@1
   tool_span:
@@ -245,6 +431,8 @@
   agent_span:
     - gen_ai.operation.name: [invoke_agent, invoke_workflow]
     - { $name: [invoke_agent, invoke_agent *], gen_ai.operation.name: null }
+  model_span:
+    - gen_ai.operation.name: [chat, generate_content, text_completion]
   refines: [{}]
   tool: [gen_ai.tool.name]
   tool_after: ["execute_tool "]
@@ -253,7 +441,17 @@
   conversation: [gen_ai.conversation.id]
   arguments: [gen_ai.tool.call.arguments]
   result: [gen_ai.tool.call.result]
-  placeholders: [<not specified>, <elided>]
+  placeholders:
+    - <not specified>
+    - <elided>
+    - <redacted>
+    - "[Scrubbed due to *"
+    - '"[Scrubbed due to *'
+    - "[Filtered]"
+    - "[REDACTED]"
+    - "[SECRET_DETECTED]"
+    - "[Exceeds maximum size]"
+    - "[withheld]"
   outcomes:
     # A tool that caught the exception and went on to a result has run.
     - when: { "exception > exception.type": &pauses ["*ApprovalRequired", "*CallDeferred", "*GraphInterrupt"], $result: null }
@@ -264,17 +462,52 @@
       outcome: pending
     - { when: { "$result#isError": true }, outcome: error }
     - { when: { "$result#is_error": true }, outcome: error }
+  failures:
+    - { when: { "exception > exception.type": &cancellations ["*CancelledError", "*CancellationException", "*CanceledException", AbortError, KeyboardInterrupt, GeneratorExit] }, outcome: unknown }
+    - { when: { error.type: *cancellations }, outcome: unknown }
+    - { when: { error.type: [cancelled, canceled] }, outcome: unknown }
+    - { when: { "exception > exception.type": &tool_layer ["*NoSuchToolError", "*InvalidToolInputError", "*InvalidToolArgumentsError", "*ToolInputParsingException"] }, outcome: denied }
+    - { when: { error.type: *tool_layer }, outcome: denied }
+    # Each names the call's own tool, so that a tool which failed on a call of its own is not taken to be refused.
+    - when:
+        $error:
+          - "Unknown tool: {tool}"
+          - "Unknown tool: '{tool}'"
+          - "Unknown tool name: '{tool}'"
+          - "Tool {tool} not found"
+          - "Tool '{tool}' not found"
+          - "Tool {tool} disabled"
+          - "{tool} is not a valid tool"
+          - "validation error for {tool}"
+          - "validation errors for {tool}"
+          - "validation error for {tool}Arguments"
+          - "validation errors for {tool}Arguments"
+          - "validation error for call[{tool}]"
+          - "validation errors for call[{tool}]"
+          - "Invalid arguments for tool {tool}"
+          - "Invalid arguments for '{tool}'"
+          - "Invalid input for tool {tool}"
+      outcome: denied
+  blind_spots:
+    # A schema's error may be about the arguments, or about something that the tool parsed.
+    - { when: { "exception > exception.type": ZodError }, spot: refusals }
   requests:
     - gen_ai.output.messages
     - "* > gen_ai.output.messages"
-    - "gen_ai.choice > message"
     - "gen_ai.choice > $body"
+  requests_or_text: ["gen_ai.choice > message"]
+  finish_reason:
+    - gen_ai.response.finish_reasons
+    - gen_ai.response.finish_reason
+    - "* > gen_ai.response.finish_reasons"
+    - "gen_ai.choice > finish_reason"
+  offered_tools: [gen_ai.tool.definitions, "* > gen_ai.tool.definitions"]
   history: [gen_ai.input.messages]
   decisions:
     - event: gen_ai.tool.call.decision
       tool: [gen_ai.tool.name]
       call_id: [gen_ai.tool.call.id]
       answers:
-        - { when: { gen_ai.tool.call.decision.outcome: deny }, answer: denied }
+        - { when: { gen_ai.tool.call.decision.outcome: deny }, answer: blocked }
         - { when: { gen_ai.tool.call.decision.outcome: allow }, answer: allowed }
         - { when: { gen_ai.tool.call.decision.outcome: require_approval }, answer: asked }

@@ -1,20 +1,22 @@
 //! Dialects: tables that say which key of an emitter's spans holds what.
 
+mod pattern;
 mod select;
 
 use compact_str::CompactString;
 use serde::Deserialize;
 
+pub(super) use pattern::Pattern;
 pub(super) use select::{Condition, Selector, View};
 
-use super::facts::Answer;
+use super::facts::{Answer, Basis};
 use super::keys::Keys;
 use crate::error::ConfigError;
-use crate::evidence::{Outcome, Source};
+use crate::evidence::{BlindSpot, Outcome, Source};
 use crate::yaml;
 
 /// A set of dialects is one bit for each.
-const MAX_DIALECTS: usize = 64;
+const MAX_DIALECTS: usize = 128;
 
 /// How to read one emitter's spans. `docs/dialects.md` explains each key.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -22,30 +24,50 @@ const MAX_DIALECTS: usize = 64;
 pub struct Dialect {
     pub(super) name: CompactString,
 
+    // What kind of span it is.
     pub(super) tool_span: Vec<Condition>,
     pub(super) detail_span: Vec<Condition>,
     pub(super) agent_span: Vec<Condition>,
+    pub(super) model_span: Vec<Condition>,
     pub(super) refines: Vec<Condition>,
     pub(super) not_a_call: Vec<Condition>,
     pub(super) not_captured: Vec<Condition>,
     #[serde(deserialize_with = "yaml::parsed")]
     pub(super) mcp: bool,
 
+    // Where a tool span's values are.
     pub(super) tool: Vec<Selector>,
     pub(super) tool_after: Vec<String>,
+    pub(super) handoff_after: Vec<String>,
     pub(super) call_id: Vec<Selector>,
     pub(super) server: Vec<Selector>,
     pub(super) agent: Vec<Selector>,
     pub(super) conversation: Vec<Selector>,
     pub(super) arguments: Vec<Selector>,
     pub(super) result: Vec<Selector>,
-    pub(super) placeholders: Vec<String>,
-    pub(super) outcomes: Vec<OutcomeRule>,
+    pub(super) error: Vec<Selector>,
+    pub(super) placeholders: Vec<Pattern>,
 
-    pub(super) requests: Vec<Selector>,
-    pub(super) flat_requests: Vec<FlatRequests>,
-    pub(super) history: Vec<Selector>,
+    // How a call ended.
+    pub(super) outcomes: Vec<OutcomeRule>,
+    pub(super) failures: Vec<OutcomeRule>,
+    pub(super) ends_cleanly_on: Option<Basis>,
+    pub(super) blind_spots: Vec<BlindSpotRule>,
     pub(super) decisions: Vec<DecisionRule>,
+
+    // What a model was offered and what it answered.
+    pub(super) requests: Vec<Selector>,
+    pub(super) requests_or_text: Vec<Selector>,
+    pub(super) flat_requests: Vec<FlatRequests>,
+    pub(super) output_shown: Vec<Condition>,
+    pub(super) finish_reason: Vec<Selector>,
+    pub(super) offered_tools: Vec<Selector>,
+    pub(super) output_tools: Vec<Pattern>,
+    pub(super) output_tool_lists: Vec<Selector>,
+    #[serde(deserialize_with = "yaml::parsed")]
+    pub(super) hosted_calls_in_text: bool,
+    pub(super) output_tool_results: Vec<String>,
+    pub(super) history: Vec<Selector>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -59,6 +81,14 @@ pub(super) struct OutcomeRule {
     pub(super) source: Source,
 }
 
+/// What a tool span cannot show.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct BlindSpotRule {
+    pub(super) when: Condition,
+    pub(super) spot: BlindSpot,
+}
+
 /// A model's requests spread over numbered keys, which share a prefix and differ in their ends.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -66,6 +96,8 @@ pub(super) struct FlatRequests {
     pub(super) prefix: String,
     pub(super) tool: String,
     pub(super) call_id: String,
+    #[serde(default)]
+    pub(super) arguments: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -95,8 +127,9 @@ pub(super) struct Dialects {
     by_name: Set,
 }
 
+/// Some of the dialects, as a bit for each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Set(pub(super) u64);
+pub(super) struct Set(pub(super) u128);
 
 impl Dialects {
     /// Gives every selector its key's id, and tells `keys` which dialects each key points to.
@@ -111,11 +144,7 @@ impl Dialects {
             dialect.check().map_err(|problem| ConfigError::at(format!("dialects[{index}]"), problem))?;
             let own = Set(1 << index);
             dialect.bind(own, keys);
-            if [&dialect.tool_span, &dialect.detail_span, &dialect.agent_span]
-                .into_iter()
-                .flatten()
-                .any(Condition::is_keyless)
-            {
+            if dialect.roles().into_iter().flatten().any(Condition::is_keyless) {
                 dialects.by_name.add(own);
             }
             if dialect.refines.iter().any(Condition::is_keyless) {
@@ -128,8 +157,7 @@ impl Dialects {
     /// The dialects worth trying on a span whose keys point to `pointed`.
     pub(super) fn candidates(&self, pointed: Set, view: &View) -> Set {
         let named = |(_, dialect): &(Set, &Dialect)| {
-            let marks = [&dialect.tool_span, &dialect.detail_span, &dialect.agent_span];
-            marks.into_iter().any(|conditions| view.meets_any(conditions))
+            dialect.roles().into_iter().any(|conditions| view.meets_any(conditions))
         };
         let mut candidates = pointed;
         self.each(Set(self.by_name.0 & !pointed.0)).filter(named).for_each(|(one, _)| candidates.add(one));
@@ -160,16 +188,29 @@ impl Dialect {
         if self.name.is_empty() || self.name.contains(char::is_whitespace) {
             return Err("it needs a `name` without spaces, such as acme@1");
         }
-        if !self.arguments.iter().chain(&self.result).all(Selector::is_whole_value) {
-            return Err("`arguments` and `result` name whole attributes, without `#`, `$name` or `$scope`");
+        if !self.arguments.iter().chain(&self.result).chain(&self.error).all(Selector::is_whole_value) {
+            return Err(
+                "`arguments`, `result` and `error` name whole attributes, without `#`, `$name` or `$scope`",
+            );
         }
         Ok(())
     }
 
+    /// The conditions that give a span a role.
+    pub(super) fn roles(&self) -> [&Vec<Condition>; 4] {
+        [&self.tool_span, &self.detail_span, &self.agent_span, &self.model_span]
+    }
+
     fn bind(&mut self, own: Set, keys: &mut Keys) {
-        let marks = [&mut self.tool_span, &mut self.detail_span, &mut self.agent_span, &mut self.refines];
+        let roles = [
+            &mut self.tool_span,
+            &mut self.detail_span,
+            &mut self.agent_span,
+            &mut self.model_span,
+            &mut self.refines,
+        ];
         let answers = self.decisions.iter_mut().flat_map(|rule| &mut rule.answers).map(|rule| &mut rule.when);
-        for condition in marks.into_iter().flatten().chain(answers) {
+        for condition in roles.into_iter().flatten().chain(answers) {
             for selector in condition.selectors() {
                 selector.bind(keys);
             }
@@ -177,20 +218,30 @@ impl Dialect {
                 keys.point(id, own);
             }
         }
-        for selector in &mut self.requests {
+        // These are signs of calls on any span. The keys of `requests_or_text` are not, since they also hold other things.
+        for selector in self.requests.iter_mut().chain(&mut self.finish_reason) {
             let id = selector.bind(keys);
             keys.point(id, own);
         }
-        for selector in [&mut self.arguments, &mut self.result, &mut self.requests, &mut self.history]
-            .into_iter()
-            .flatten()
-        {
+        let content = [
+            &mut self.arguments,
+            &mut self.result,
+            &mut self.error,
+            &mut self.requests,
+            &mut self.requests_or_text,
+            &mut self.offered_tools,
+            &mut self.output_tool_lists,
+            &mut self.history,
+        ];
+        for selector in content.into_iter().flatten() {
             let id = selector.bind(keys);
             keys.mark_content(id);
         }
 
-        let outcomes = self.outcomes.iter_mut().map(|rule| &mut rule.when);
-        let conditions = self.not_a_call.iter_mut().chain(&mut self.not_captured).chain(outcomes);
+        let rules = self.outcomes.iter_mut().chain(&mut self.failures).map(|rule| &mut rule.when);
+        let lists =
+            [&mut self.not_a_call, &mut self.not_captured, &mut self.output_shown].into_iter().flatten();
+        let conditions = lists.chain(rules).chain(self.blind_spots.iter_mut().map(|rule| &mut rule.when));
         let of_decisions =
             self.decisions.iter_mut().flat_map(|rule| [&mut rule.tool, &mut rule.call_id, &mut rule.server]);
         let names =

@@ -6,13 +6,15 @@ use std::collections::BTreeMap;
 use memchr::memmem::Finder;
 use serde::Deserialize;
 
+use super::Pattern;
+use crate::capture::commit::json_text;
 use crate::capture::keys::{Keys, UNKNOWN};
 use crate::json::{Kind, Reader, Syntax};
 use crate::otlp::item::{Attribute, Item, KeyId};
 use crate::otlp::schema::key_value_list;
 use crate::otlp::value::Value;
 
-/// `key`, `event > key`, `$name`, `$scope`, `$failed`, `$dropped` or `$result`, then perhaps `#path/in/json`.
+/// `key`, `event > key`, `$name`, `$scope`, `$failed`, `$dropped`, `$result` or `$error`, then perhaps `#path/in/json`.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "String")]
 pub(crate) struct Selector {
@@ -33,6 +35,7 @@ enum Place {
     Failed,
     Dropped,
     Result,
+    Error,
 }
 
 /// Holds if each selected value matches one of its patterns, or is absent where there are none.
@@ -47,15 +50,6 @@ enum Patterns {
     Any(Vec<String>),
 }
 
-/// A text with `*` at neither, either or both of its ends.
-#[derive(Clone, Debug)]
-enum Pattern {
-    Equal(String),
-    Prefix(String),
-    Suffix(String),
-    Within(String),
-}
-
 /// What selectors look at: a span, or one of its events.
 #[derive(Clone, Copy)]
 pub(crate) struct View<'i, 'a> {
@@ -64,6 +58,10 @@ pub(crate) struct View<'i, 'a> {
     pub(crate) scope: &'a [u8],
     pub(crate) result: Value<'a>,
     pub(crate) failed: bool,
+    /// One of the texts that tell of a tool span's failure.
+    pub(crate) error: Value<'a>,
+    /// The name of a tool span's tool, for the patterns that have `{tool}`.
+    pub(crate) tool: &'i [u8],
 }
 
 impl<'i, 'a> View<'i, 'a> {
@@ -75,7 +73,7 @@ impl<'i, 'a> View<'i, 'a> {
     #[inline]
     pub(crate) fn meets(&self, condition: &Condition) -> bool {
         condition.0.iter().all(|(selector, patterns)| match self.text(selector) {
-            Some(text) => patterns.iter().any(|pattern| pattern.matches(&text)),
+            Some(text) => patterns.iter().any(|pattern| pattern.matches(&text, self.tool)),
             None => patterns.is_empty(),
         })
     }
@@ -90,6 +88,7 @@ impl<'i, 'a> View<'i, 'a> {
             Place::Failed => Value::Bool(self.failed),
             Place::Dropped => Value::Bool(self.item.dropped_attributes > 0),
             Place::Result => self.result,
+            Place::Error => self.error,
         };
         match (value, &selector.hint) {
             (Value::Text(text), None) => Some(text.into()),
@@ -119,7 +118,7 @@ impl<'i, 'a> View<'i, 'a> {
         let item = self.item;
         let in_events = events
             .iter()
-            .filter(|event| matches!(&selector.place, Place::Event(name) if name.matches(event.name)))
+            .filter(|event| matches!(&selector.place, Place::Event(name) if name.matches(event.name, &[])))
             .filter_map(move |event| find(item.attributes_of(event), selector.id));
         own.into_iter().chain(in_events)
     }
@@ -137,6 +136,14 @@ impl Selector {
         self.id
     }
 
+    /// The values that it selects, each as JSON text if it is a text or a structure.
+    pub(crate) fn json_values<'v, 'a>(
+        &'v self,
+        view: &'v View<'_, 'a>,
+    ) -> impl Iterator<Item = Cow<'a, [u8]>> + 'v {
+        view.attributes(self).filter_map(|attribute| json_text(attribute.value))
+    }
+
     fn has_key(&self) -> bool {
         matches!(self.place, Place::Attribute | Place::Event(_))
     }
@@ -146,13 +153,14 @@ impl From<String> for Selector {
     fn from(text: String) -> Self {
         let (place, path) = text.split_once('#').unwrap_or((&text, ""));
         let (place, key) = match place.split_once(" > ") {
-            Some((event, key)) => (Place::Event(event.into()), key),
+            Some((event, key)) => (Place::Event(event.to_owned().into()), key),
             None => match place {
                 "$name" => (Place::Name, ""),
                 "$scope" => (Place::Scope, ""),
                 "$failed" => (Place::Failed, ""),
                 "$dropped" => (Place::Dropped, ""),
                 "$result" => (Place::Result, ""),
+                "$error" => (Place::Error, ""),
                 key => (Place::Attribute, key),
             },
         };
@@ -186,38 +194,12 @@ impl From<BTreeMap<String, Option<Patterns>>> for Condition {
                 Some(Patterns::One(pattern)) => vec![pattern],
                 Some(Patterns::Any(patterns)) => patterns,
             };
-            (selector.into(), patterns.iter().map(|pattern| pattern.as_str().into()).collect())
+            (selector.into(), patterns.into_iter().map(Pattern::from).collect())
         };
         let mut tests: Vec<(Selector, _)> = tests.into_iter().map(compile).collect();
         // Tests that parse JSON go last.
         tests.sort_by_key(|(selector, _)| selector.path.len());
         Self(tests)
-    }
-}
-
-impl Pattern {
-    #[inline]
-    fn matches(&self, text: &[u8]) -> bool {
-        match self {
-            // Python writes True.
-            Self::Equal(whole) => text.eq_ignore_ascii_case(whole.as_bytes()),
-            Self::Prefix(prefix) => text.starts_with(prefix.as_bytes()),
-            Self::Suffix(suffix) => text.ends_with(suffix.as_bytes()),
-            Self::Within(part) => memchr::memmem::find(text, part.as_bytes()).is_some(),
-        }
-    }
-}
-
-impl From<&str> for Pattern {
-    fn from(text: &str) -> Self {
-        match text.strip_prefix('*') {
-            Some(rest) => {
-                rest.strip_suffix('*').map_or(Self::Suffix(rest.into()), |part| Self::Within(part.into()))
-            }
-            None => {
-                text.strip_suffix('*').map_or(Self::Equal(text.into()), |prefix| Self::Prefix(prefix.into()))
-            }
-        }
     }
 }
 

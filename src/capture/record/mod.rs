@@ -1,26 +1,46 @@
-//! Facts as the store keeps them.
+//! Facts as the store keeps them: a record for each, and records one after another.
+//!
+//! A record is an id (8 bytes), a fingerprint (8), the length of its body (4) and the body. The body's first
+//! byte says how to read the rest, so records of different versions can stand side by side in one run.
+
+mod v1;
+mod v2;
 
 use std::sync::LazyLock;
 
 use super::facts::{Fact, Span};
 use crate::error::Error;
 use crate::evidence::{Commitment, SpanId};
-use crate::vault::IntakeKey;
+use crate::vault::{Encrypted, IntakeKey, Tag};
 
-/// A fact with its identity, as the store keeps it.
+/// A fact with its identity.
 #[derive(Clone, Copy)]
 pub(crate) struct Record<'a> {
-    /// A span's id; for other facts, a tag of what they say.
+    /// A span's id. For any other fact, a tag of what it says.
     pub(crate) id: RecordId,
-    /// A fingerprint that tells a resend from a conflict. Erasing sets it to [`ERASED`].
+    /// A keyed hash of the whole span, which tells a resend from a conflict. It can be [`NO_FINGERPRINT`].
     pub(crate) fingerprint: u64,
-    body: &'a [u8],
+    /// The body's first byte.
+    kind: u8,
+    rest: &'a [u8],
 }
 
 pub(crate) type RecordId = i64;
 
-/// The mark that agrees with every other.
-pub(crate) const ERASED: u64 = 0;
+/// Agrees with every fingerprint. Facts other than spans have it, and so do the spans of an erased run.
+pub(crate) const NO_FINGERPRINT: u64 = 0;
+
+/// A body of version 1 has no byte for its version, but always begins with one below this.
+const FIRST_MARKED_KIND: u8 = 0x80;
+const VERSION_2: u8 = 0x82;
+/// A span of version 2 that came under an id which the run already had, with other contents.
+const VERSION_2_CONFLICTING: u8 = 0x83;
+/// No fact, but the encrypted originals of the parent links before it.
+const ORIGINALS: u8 = 0x84;
+
+const HEAD_SIZE: usize = 8 + 8 + 4;
+
+static CONFLICT: LazyLock<Vec<u8>> = LazyLock::new(|| v2::to_vec(&Fact::Conflict));
 
 /// The stored facts cannot be read.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -30,33 +50,55 @@ pub(crate) struct Damaged;
 impl<'a> Record<'a> {
     /// Appends a record for `fact`.
     pub(crate) fn put(out: &mut Vec<u8>, id: RecordId, fingerprint: u64, fact: &Fact) {
-        Record { id, fingerprint, body: &[] }.copy_to(out);
-        let start = out.len();
-        postcard::to_io(fact, &mut *out).expect("facts have known lengths, and a Vec takes any write");
+        Record { id, fingerprint, kind: VERSION_2, rest: &[] }.copy_to(out);
+        let start = out.len() - 1;
+        v2::write(fact, out);
         let length = (out.len() - start) as u32;
         out[start - 4..start].copy_from_slice(&length.to_le_bytes());
     }
 
+    /// Appends encrypted originals, for spans that wait among the parent links and so have no place in the vault.
+    pub(crate) fn put_originals(out: &mut Vec<u8>, Encrypted { key, ciphertext }: &Encrypted) {
+        let rest = [&[key.len() as u8][..], key, ciphertext].concat();
+        Record { id: 0, fingerprint: NO_FINGERPRINT, kind: ORIGINALS, rest: &rest }.copy_to(out);
+    }
+
     /// The one record that says that a span of the run was refused.
     pub(crate) fn refused(key: &IntakeKey) -> Self {
-        static BODY: LazyLock<Vec<u8>> =
-            LazyLock::new(|| postcard::to_stdvec(&Fact::Refused).unwrap_or_default());
-        // A keyed id is one that no sender can take for a span first.
-        Self { id: key.tag(b"\0refused").0.cast_signed(), fingerprint: ERASED, body: &BODY }
+        static BODY: LazyLock<Vec<u8>> = LazyLock::new(|| v2::to_vec(&Fact::Refused));
+        Self::note(key.tag(b"\0refused"), &BODY)
     }
 
     /// The one record that says that a span id came with two contents.
     pub(crate) fn conflict(key: &IntakeKey) -> Self {
-        static BODY: LazyLock<Vec<u8>> =
-            LazyLock::new(|| postcard::to_stdvec(&Fact::Conflict).unwrap_or_default());
-        Self { id: key.tag(b"\0conflict").0.cast_signed(), fingerprint: ERASED, body: &BODY }
+        Self::note(key.tag(b"\0conflict"), &CONFLICT)
     }
 
-    /// The same records at the same size. With the keys, a mark could confirm a guess at erased content.
-    pub(crate) fn without_fingerprints(bytes: &[u8]) -> Result<Vec<u8>, Damaged> {
+    /// The record that stands after this one if it is kept as conflicting, and by which a resend of it is known.
+    pub(crate) fn conflict_mark(self, key: &IntakeKey) -> Record<'static> {
+        Record::note(
+            key.tag(&[&b"\0conflict"[..], &self.id.to_le_bytes(), &self.fingerprint.to_le_bytes()].concat()),
+            &CONFLICT,
+        )
+    }
+
+    /// The same records without their hashes of content, by which someone with the keys could confirm a guess.
+    ///
+    /// The size stays the same, so that the database can overwrite them in place.
+    pub(crate) fn without_content_hashes(bytes: &[u8]) -> Result<Vec<u8>, Damaged> {
         let mut out = Vec::with_capacity(bytes.len());
         for record in Record::all(bytes) {
-            Record { fingerprint: ERASED, ..record? }.copy_to(&mut out);
+            let record = Record { fingerprint: NO_FINGERPRINT, ..record? };
+            if record.is_version_1() {
+                record.copy_to(&mut out);
+                continue;
+            }
+            let mut fact = record.fact()?;
+            fact.observation_mut()
+                .into_iter()
+                .flat_map(|observation| observation.contents_mut())
+                .for_each(|content| content.tag = Tag(0));
+            Record { rest: &v2::to_vec(&fact), ..record }.copy_to(&mut out);
         }
         Ok(out)
     }
@@ -69,12 +111,14 @@ impl<'a> Record<'a> {
                 let (id, rest) = rest.split_first_chunk()?;
                 let (fingerprint, rest) = rest.split_first_chunk()?;
                 let (length, rest) = rest.split_first_chunk()?;
-                let body;
-                (body, bytes) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+                let (body, after) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+                let (&kind, rest) = body.split_first()?;
+                bytes = after;
                 Some(Self {
                     id: RecordId::from_be_bytes(*id),
                     fingerprint: u64::from_le_bytes(*fingerprint),
-                    body,
+                    kind,
+                    rest,
                 })
             };
             (!rest.is_empty()).then(read).map(|record| record.ok_or(Damaged))
@@ -82,33 +126,67 @@ impl<'a> Record<'a> {
     }
 
     pub(crate) fn size(self) -> usize {
-        size_of::<RecordId>() + size_of::<u64>() + size_of::<u32>() + self.body.len()
+        HEAD_SIZE + 1 + self.rest.len()
     }
 
     pub(crate) fn copy_to(self, out: &mut Vec<u8>) {
         out.extend_from_slice(&self.id.to_be_bytes());
         out.extend_from_slice(&self.fingerprint.to_le_bytes());
-        out.extend_from_slice(&(self.body.len() as u32).to_le_bytes());
-        out.extend_from_slice(self.body);
+        out.extend_from_slice(&(1 + self.rest.len() as u32).to_le_bytes());
+        out.push(self.kind);
+        out.extend_from_slice(self.rest);
     }
 
     pub(crate) fn fact(self) -> Result<Fact, Damaged> {
-        postcard::from_bytes(self.body).map_err(|_| Damaged)
+        match self.kind {
+            VERSION_2 | VERSION_2_CONFLICTING => v2::read(self.rest),
+            kind if self.is_version_1() => v1::read(kind, self.rest),
+            _ => None,
+        }
+        .ok_or(Damaged)
     }
 
-    /// Whether a record with the same id and this `mark` says something else.
-    pub(crate) fn conflicts_with(self, fingerprint: u64) -> bool {
-        self.fingerprint != fingerprint && self.fingerprint != ERASED && fingerprint != ERASED
+    /// What [`Self::put_originals`] wrote, if this is such a record.
+    pub(crate) fn originals(self) -> Option<Encrypted> {
+        let (&length, rest) = self.rest.split_first().filter(|_| self.kind == ORIGINALS)?;
+        let (key, ciphertext) = rest.split_at_checked(length.into())?;
+        Some(Encrypted { key: key.into(), ciphertext: ciphertext.into() })
     }
 
-    /// The hashes that stand in the span's forwarded copy.
+    /// Whether the `first` record with the same id says something else.
+    pub(crate) fn conflicts_with(self, first: Self) -> bool {
+        // The two versions compute their fingerprints differently.
+        self.is_version_1() == first.is_version_1()
+            && self.fingerprint != first.fingerprint
+            && ![self.fingerprint, first.fingerprint].contains(&NO_FINGERPRINT)
+    }
+
+    /// This record, marked to be kept beside the first one with its id. `None` for one of version 1.
+    pub(crate) fn as_conflicting(self) -> Option<Self> {
+        (!self.is_version_1()).then_some(Self { kind: VERSION_2_CONFLICTING, ..self })
+    }
+
+    pub(crate) fn is_conflicting(self) -> bool {
+        self.kind == VERSION_2_CONFLICTING
+    }
+
+    /// The commitments to the arguments and the result, whose hashes stand in the span's forwarded copy.
     pub(crate) fn forwarded(self) -> Result<[Option<Commitment>; 2], Damaged> {
-        Ok(match self.fact()? {
-            Fact::Span(Span { observation: Some(observation), .. }) => {
-                observation.execution.map_or([None; 2], |call| [call.arguments, call.result])
-            }
-            _ => [None; 2],
-        })
+        let Fact::Span(Span { observation: Some(observation), .. }) = self.fact()? else {
+            return Ok([None; 2]);
+        };
+        Ok(observation
+            .execution
+            .map_or([None; 2], |call| [call.arguments.map(|content| content.commitment), call.result]))
+    }
+
+    /// Its id is keyed, so that no sender can take it for a span first.
+    fn note(id: Tag, body: &'a [u8]) -> Self {
+        Self { id: id.0.cast_signed(), fingerprint: NO_FINGERPRINT, kind: VERSION_2, rest: body }
+    }
+
+    fn is_version_1(self) -> bool {
+        self.kind < FIRST_MARKED_KIND
     }
 }
 

@@ -73,7 +73,7 @@ pub(super) const CONTENT: &str = "
     logfire.msg request_data response_data all_messages_events final_result model_request_parameters
     pydantic_ai.all_messages pydantic_ai.instructions pydantic_ai.tool.deferral.metadata
     mlflow.spanInputs mlflow.spanOutputs function_args tool_parameters full_command new_context
-    mastra.metadata.args
+    mastra.metadata.args spanseal.user spanseal.tool.approver pydantic_ai.approval.answered_by
 ";
 
 pub(super) const CONTENT_PREFIXES: &[&str] = &[
@@ -112,6 +112,7 @@ pub(super) const AI_PREFIXES: &[&str] = &[
     "langfuse.",
     "langsmith.",
     "mlflow.",
+    "haystack.",
     "fastmcp.",
     "spring.ai.",
     "gcp.vertex.agent.",

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use serde::Deserialize;
 
 use super::keys::Keys;
-use super::read::Committed;
+use super::read::{Committed, USER_KEYS};
 use crate::error::ConfigError;
 use crate::evidence::Hash;
 use crate::otlp::item::{Attribute, BODY, Item};
@@ -103,7 +103,7 @@ impl<'r, 'a> Scrubber<'r, 'a> {
 
     pub(super) fn resource(&mut self, resource: &'a [u8], out: &mut Vec<u8>) {
         for (key, mut value) in Value::pairs(resource, resource::ATTRIBUTES).flatten() {
-            if lists::COMMAND_LINES.iter().any(|line| line.as_bytes() == key)
+            if lists::COMMAND_LINES.iter().chain(&USER_KEYS).any(|line| line.as_bytes() == key)
                 || is_content(self.keys.rule(self.keys.id(key)), key)
             {
                 value = self.withhold(key);

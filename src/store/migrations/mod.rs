@@ -10,8 +10,8 @@
 use std::time::{Duration, Instant};
 
 use super::backend::{Access, Backend, Script, row};
-use super::cursors;
 use super::tx::Tx;
+use super::{conversations, cursors};
 use crate::error::{Result, StoreError};
 
 /// The version of the store that this build reads and writes.
@@ -28,7 +28,7 @@ const MIGRATIONS: &[Migration] = &[
     },
     Migration {
         script: Script { sqlite: include_str!("2.sqlite.sql"), postgres: include_str!("2.postgres.sql") },
-        backfill: None,
+        backfill: Some(open_requests),
     },
 ];
 
@@ -111,6 +111,12 @@ pub(super) fn version_error(version: i64) -> StoreError {
         1..VERSION => StoreError::TooOld(version),
         _ => StoreError::TooNew(version),
     }
+}
+
+fn open_requests(tx: &mut Tx, after: i64) -> Result<Option<Progress>> {
+    let end =
+        tx.first("SELECT max(no) FROM runs", [], |row| row.get::<Option<i64>>(0))?.flatten().unwrap_or(0);
+    Ok(conversations::backfill(tx, after)?.map(|position| Progress { position, end }))
 }
 
 fn migration(version: i64) -> Option<&'static Migration> {

@@ -1,0 +1,213 @@
+//! Joins the runs of a conversation: finds the run that answers another's open request, whichever is sealed first.
+//!
+//! Each run's open requests and possible answers are kept in two tables of the same shape. A match is not kept
+//! there, but is added to the runs as a fact, so that a manifest still follows from its run's facts alone.
+
+use super::backend::{Param, Row, row};
+use super::parts;
+use super::runs::{self, Kept, RunRow};
+use super::tx::Tx;
+use crate::capture::assemble::{End, Facts, KeyKind, Threads};
+use crate::error::{Error, Result};
+use crate::evidence::{RunId, Verdict};
+use crate::vault::Tag;
+
+const OPEN_REQUESTS: &str = "open_requests";
+const ANSWERS: &str = "answers";
+const COLUMNS: &str =
+    "key, time, run, trace, client, kind, call, tool, arguments, conversation, has_decision, answered_by";
+
+/// The most ends with one key that are compared. Only short ids, which many calls share, come near it.
+const MAX_COMPARED: i64 = 64;
+
+/// Version 1 of the store did not note whose run a run is. Its requests can be matched with any client's
+/// answers, and the sealer then passes over those of other clients.
+pub(super) const ANY_CLIENT: Tag = Tag(0);
+
+/// One run's loose ends, as the sealer has just found them.
+pub(crate) struct RunThreads<'r> {
+    pub(crate) run: &'r RunRow,
+    pub(crate) client: Tag,
+    pub(crate) threads: &'r Threads,
+}
+
+/// An open request or an answer, with the run that it is in.
+#[derive(Clone, Copy)]
+pub(crate) struct StoredEnd {
+    pub(crate) end: End,
+    pub(crate) run: RunId,
+    number: i64,
+    pub(crate) client: Tag,
+}
+
+/// A request, and the call in a later run that takes it up.
+pub(crate) struct Match {
+    pub(crate) request: StoredEnd,
+    pub(crate) answer: StoredEnd,
+}
+
+/// Stores these runs' ends in place of their earlier ones, and returns the matches that are new.
+///
+/// The caller holds the ledger's head, so that two sealers cannot each miss the other's end.
+pub(crate) fn join(tx: &mut Tx, runs: &[RunThreads]) -> Result<Vec<Match>> {
+    let numbers: Vec<_> = runs.iter().map(|run| row![run.run.no]).collect();
+    let ends = |pick: fn(&Threads) -> &[End]| -> Vec<StoredEnd> {
+        let of_run = |&RunThreads { run, client, threads }| {
+            pick(threads).iter().map(move |&end| StoredEnd { end, run: run.id, number: run.no, client })
+        };
+        runs.iter().flat_map(of_run).collect()
+    };
+    let (requests, mut answers) = (ends(|threads| &threads.open_requests), ends(|threads| &threads.answers));
+    for (table, ends) in [(OPEN_REQUESTS, &requests), (ANSWERS, &answers)] {
+        tx.execute(&format!("DELETE FROM {table} WHERE run = $1"), &numbers)?;
+        insert(tx, table, ends)?;
+    }
+    if tx.first("SELECT 1 FROM open_requests LIMIT 1", [], |_| Ok(()))?.is_none() {
+        return Ok(Vec::new());
+    }
+
+    // An answer may have been sealed before its request.
+    let waiting: Vec<_> =
+        requests.iter().filter(|request| request.end.answered_by.is_none()).map(key_and_time).collect();
+    let sql = format!(
+        "SELECT {COLUMNS} FROM answers WHERE key = $1 AND time >= $2 ORDER BY time LIMIT {MAX_COMPARED}"
+    );
+    answers.extend(tx.all(&sql, &waiting, read)?);
+    answers.sort_by_key(|answer| (answer.end.time, answer.number, answer.end.key));
+    answers.dedup_by_key(|answer| (answer.end.time, answer.number, answer.end.key));
+
+    let sql = format!(
+        "SELECT {COLUMNS} FROM open_requests WHERE key = $1 AND time <= $2 ORDER BY time DESC LIMIT {MAX_COMPARED}"
+    );
+    let mut candidates = vec![Vec::new(); answers.len()];
+    tx.each(&sql, &answers.iter().map(key_and_time).collect::<Vec<_>>(), |index, row| {
+        read(row).map(|request| candidates[index].push(request))
+    })?;
+
+    let mut matches: Vec<Match> = Vec::new();
+    let mut answered = foldhash::HashMap::default();
+    for (answer, mut requests) in answers.into_iter().zip(candidates) {
+        for request in &mut requests {
+            request.end.answered_by =
+                request.end.answered_by.or(answered.get(&(request.number, request.end.call)).copied());
+        }
+        if let Some(request) = request_of(&answer, requests) {
+            answered.insert((request.number, request.end.call), answer.run);
+            matches.push(Match { request, answer });
+        }
+    }
+    let rows: Vec<_> = matches
+        .iter()
+        .map(|Match { request, answer }| row![&answer.run.0, request.number, signed(request.end.call)])
+        .collect();
+    tx.execute("UPDATE open_requests SET answered_by = $1 WHERE run = $2 AND call = $3", &rows)?;
+    Ok(matches)
+}
+
+/// Removes what would let someone with the keys confirm a guess at the run's arguments.
+pub(super) fn forget_content(tx: &mut Tx, run: &RunRow) -> Result<()> {
+    for table in [OPEN_REQUESTS, ANSWERS] {
+        tx.execute(
+            &format!("DELETE FROM {table} WHERE run = $1 AND kind = $2"),
+            &[row![run.no, KeyKind::Arguments as i64]],
+        )?;
+        tx.execute(&format!("UPDATE {table} SET arguments = NULL WHERE run = $1"), &[row![run.no]])?;
+    }
+    Ok(())
+}
+
+pub(super) fn forget(tx: &mut Tx, run: &RunRow) -> Result<()> {
+    [OPEN_REQUESTS, ANSWERS]
+        .into_iter()
+        .try_for_each(|table| tx.execute(&format!("DELETE FROM {table} WHERE run = $1"), &[row![run.no]]))
+}
+
+/// Stores the open requests of the next few runs that version 1 sealed, so that a later answer finds them.
+///
+/// Returns the number of the last run that it looked at, or `None` if there is none after `after`.
+pub(super) fn backfill(tx: &mut Tx, after: i64) -> Result<Option<i64>> {
+    const RUNS_AT_ONCE: usize = 512;
+    let runs = runs::after(tx, after, RUNS_AT_ONCE)?;
+    let may_be_open = |run: &&RunRow| {
+        run.kept != Kept::Nothing && run.latest.as_ref().is_some_and(|latest| latest.verdict != Verdict::Safe)
+    };
+    for run in runs.iter().filter(may_be_open) {
+        let mut facts = Facts::with_capacity(run.records);
+        // A damaged run must not stop the upgrade. It is reported when it is next sealed or checked.
+        parts::for_each(tx, &[run], |_, records| facts.add(records).unwrap_or_default())?;
+        let open_requests = facts.assemble(|_| ANY_CLIENT).threads.open_requests;
+        let ends: Vec<_> = open_requests
+            .into_iter()
+            .map(|end| StoredEnd { end, run: run.id, number: run.no, client: ANY_CLIENT })
+            .collect();
+        insert(tx, OPEN_REQUESTS, &ends)?;
+    }
+    Ok(runs.last().map(|run| run.no))
+}
+
+/// The one open request that `answer` can be about. Between several, nothing is guessed.
+fn request_of(answer: &StoredEnd, mut requests: Vec<StoredEnd>) -> Option<StoredEnd> {
+    requests.retain(|request| {
+        request.run != answer.run
+            && [answer.client, ANY_CLIENT].contains(&request.client)
+            && request.end.agrees_with(&answer.end)
+    });
+    if requests.iter().any(|request| request.end.answered_by == Some(answer.run)) {
+        return None;
+    }
+    requests.retain(|request| request.end.answered_by.is_none());
+    requests.pop().filter(|_| requests.is_empty())
+}
+
+fn insert(tx: &mut Tx, table: &str, ends: &[StoredEnd]) -> Result<()> {
+    let rows = ends.iter().map(|stored @ StoredEnd { end, run, number, client }| {
+        let [key, time] = key_and_time(stored);
+        let [tool, arguments, conversation] =
+            [end.tool, end.arguments, end.conversation].map(|tag| tag.map(signed));
+        let answered_by = end.answered_by.as_ref().map(|run| &run.0[..]);
+        row![
+            key,
+            time,
+            *number,
+            &run.0,
+            signed(*client),
+            end.kind as i64,
+            signed(end.call),
+            tool,
+            arguments,
+            conversation,
+            i64::from(end.has_decision),
+            answered_by
+        ]
+    });
+    tx.insert(&format!("{table} ({COLUMNS})"), &rows.collect::<Vec<_>>())
+}
+
+fn read(row: &dyn Row) -> Result<StoredEnd> {
+    let known = |column| Ok::<_, Error>(row.get::<Option<i64>>(column)?.map(|tag| Tag(tag.cast_unsigned())));
+    let tag = |column| Ok::<_, Error>(Tag(row.get::<i64>(column)?.cast_unsigned()));
+    let kinds = [KeyKind::ShortId, KeyKind::LongId, KeyKind::Arguments];
+    let kind = kinds
+        .get(row.get::<u32>(5)? as usize)
+        .ok_or_else(|| Error::damaged("an open request has an unknown kind"))?;
+    let end = End {
+        key: tag(0)?,
+        time: row.get::<i64>(1)?.cast_unsigned(),
+        kind: *kind,
+        call: tag(6)?,
+        tool: known(7)?,
+        arguments: known(8)?,
+        conversation: known(9)?,
+        has_decision: row.get::<i64>(10)? != 0,
+        answered_by: row.get::<Option<[u8; 16]>>(11)?.map(RunId),
+    };
+    Ok(StoredEnd { end, number: row.get(2)?, run: RunId(row.get(3)?), client: tag(4)? })
+}
+
+fn key_and_time(stored: &StoredEnd) -> [Param<'static>; 2] {
+    row![signed(stored.end.key), i64::try_from(stored.end.time).unwrap_or(i64::MAX)]
+}
+
+fn signed(tag: Tag) -> i64 {
+    tag.0.cast_signed()
+}
