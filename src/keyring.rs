@@ -75,7 +75,8 @@ impl Keyring {
         let key =
             spare.map_or_else(|| Random::default().bytes().map(|seed| SigningKey::from_bytes(&seed)), Ok)?;
         let public = PublicKey::from(key.verifying_key());
-        // Until the commit is known to have happened, either key may be the one that is needed.
+        // The file keeps both keys for now. If this process dies during the commit, the database may name
+        // either of them.
         if is_fresh {
             self.folder.replace_signing_keys(&[&current, &key])?;
         }

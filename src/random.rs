@@ -12,7 +12,8 @@ impl Random {
     #[inline]
     pub(crate) fn bytes<const N: usize>(&mut self) -> Result<[u8; N], NoRandomness> {
         if self.pool.len() < N {
-            // A small request pays for a small pool.
+            // The pool starts small and grows with each refill, so that a request with few spans fetches few
+            // bytes.
             self.pool = vec![0; (self.pool.capacity() * 4).clamp(128, 4096)];
             getrandom::fill(&mut self.pool).inspect_err(|_| self.pool.clear())?;
         }

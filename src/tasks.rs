@@ -52,7 +52,7 @@ impl Supervisor {
     fn report(&self, task: &'static str, panic: &(dyn Any + Send)) {
         let cause =
             panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
-        // Further deaths often follow from the first, which is the one to tell.
+        // Only the first death is kept, since later ones usually follow from it.
         let _ = self.0.set(TaskDied { task, cause: cause.unwrap_or("it panicked").into() });
     }
 }

@@ -26,8 +26,9 @@ pub(crate) struct Witness {
     name: String,
     key: SigningKey,
     logs: Vec<NoteKey>,
-    /// Encrypted against other processes, and held from reading a log's file until it is replaced.
-    turn: Mutex<File>,
+    /// The folder's lock file, which keeps other processes out. The mutex is held from reading a log's file
+    /// until that is replaced, so that two requests cannot both extend the same checkpoint.
+    lock: Mutex<File>,
 }
 
 impl Witness {
@@ -41,7 +42,7 @@ impl Witness {
         let key = KeyFolder::new(folder).signing_key_or_new()?;
         let name =
             name.unwrap_or_else(|| format!("spanseal-witness/{}", PublicKey::from(key.verifying_key()).id()));
-        let witness = Self { folder: folder.into(), name, key, logs, turn: Mutex::new(lock) };
+        let witness = Self { folder: folder.into(), name, key, logs, lock: Mutex::new(lock) };
         witness.logs.iter().try_for_each(|log| witness.last(Hash::of(&log.name)).map(drop))?;
         Ok(witness)
     }
@@ -54,7 +55,8 @@ impl Witness {
     pub(crate) fn write_policy(&self) -> anyhow::Result<PathBuf> {
         let mut policy = String::new();
         for (index, log) in self.logs.iter().enumerate() {
-            // A policy can have a key only once, and a recovered log has that of the one before.
+            // A policy may name a key only once, but a recovered log keeps the key of the log before it. The
+            // earlier log's line is then commented out.
             let is_replaced = self.logs[index + 1..].iter().any(|later| later.key == log.key);
             policy += &format!("{}log {log}\n", if is_replaced { "# " } else { "" });
         }
@@ -91,7 +93,7 @@ impl Witness {
         let checkpoint = &submission.note.checkpoint;
         let origin = Hash::of(&checkpoint.origin);
 
-        let _turn = self.turn.lock();
+        let _guard = self.lock.lock();
         let last = self.last(origin)?.map(|note| note.checkpoint);
         if let Err(refusal) = submission.extends(last.as_ref()) {
             let seen = last.map_or(0, |last| last.size);

@@ -71,7 +71,7 @@ pub(crate) fn parsed_some<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
     parsed(deserializer).map(Some)
 }
 
-/// For a section that a key with nothing after it turns on.
+/// Reads an optional section that its key alone turns on: `grpc:` with no value gives the defaults.
 pub(crate) fn listed<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     deserializer: D,
 ) -> Result<Option<T>, D::Error> {
@@ -122,7 +122,8 @@ fn expand(mut text: &str, environment: Environment) -> Result<String, ConfigErro
         let reference = reference.strip_prefix("env:").unwrap_or(reference);
         let (name, default) =
             reference.split_once(":-").map_or((reference, None), |(name, default)| (name, Some(default)));
-        // The Collector goes on with an empty value, which here could be an empty token or tool list.
+        // An unset variable without a default is an error. The Collector would use an empty value, which here
+        // could become an empty token or tool list.
         let value =
             environment.iter().find(|(found, _)| found == name).map(|(_, value)| value.as_str()).or(default);
         let unset = || {

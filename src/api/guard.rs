@@ -1,4 +1,5 @@
-//! Who may ask: no web page, and for some routes only the holder of a token.
+//! Access control. Requests from web pages are refused on every route, and some routes also need the API's
+//! token.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -70,13 +71,15 @@ impl Guard {
 
     fn check_caller(&self, request: &Request) -> Result<(), &'static str> {
         let headers = request.headers();
-        // A browser says `none` only for an address that its user typed.
+        // Browsers send `Sec-Fetch-Site: none` only for an address that the user typed. Any other value comes
+        // from a page.
         if headers.contains_key(ORIGIN) || headers.get("sec-fetch-site").is_some_and(|site| site != "none") {
             return Err(
                 "web pages cannot use this API; paste the address into the browser, or use another client",
             );
         }
-        // A page whose own name was rebound to this address sends no `Origin`, but it does send that name.
+        // With DNS rebinding, a page makes its own host name resolve to this address. Its requests then have
+        // no `Origin`, but their `Host` gives that name away.
         let in_headers = headers.get_all(HOST).iter().map(|host| host.to_str().unwrap_or_default());
         let mut names = in_headers.chain(request.uri().host()).map(host_name);
         let is_ours = |name: String| name.parse::<IpAddr>().is_ok() || self.hosts.contains(&name);
@@ -109,7 +112,7 @@ pub(super) async fn keep_pages_out(State(api): State<Arc<Api>>, request: Request
     response
 }
 
-/// The host of `host[:port]`, in its one spelling.
+/// The host of `host[:port]`, normalised so that two spellings of one host compare equal.
 fn host_name(authority: &str) -> Option<String> {
     let authority: Authority = authority.parse().ok()?;
     Some(authority.host().trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase())

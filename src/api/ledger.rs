@@ -17,13 +17,13 @@ use crate::operations::{Store, ledger};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Which {
+pub(super) struct LogQuery {
     origin: Option<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Page {
+pub(super) struct EntriesQuery {
     origin: Option<String>,
     #[serde(default)]
     start: u64,
@@ -32,7 +32,7 @@ pub(super) struct Page {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Sizes {
+pub(super) struct ConsistencyQuery {
     origin: Option<String>,
     from: u64,
     to: Option<u64>,
@@ -66,14 +66,14 @@ pub(super) async fn logs(State(api): State<Arc<Api>>) -> Result<Json<Value>, Pro
 
 pub(super) async fn checkpoint(
     State(api): State<Arc<Api>>,
-    Parameters(which): Parameters<Which>,
+    Parameters(which): Parameters<LogQuery>,
 ) -> Result<String, Problem> {
     Ok(log(&api, which.origin).await?.1.checkpoint)
 }
 
 pub(super) async fn entries(
     State(api): State<Arc<Api>>,
-    Parameters(page): Parameters<Page>,
+    Parameters(page): Parameters<EntriesQuery>,
 ) -> Result<Json<Value>, Problem> {
     let (number, Log { origin, size, .. }) = log(&api, page.origin).await?;
     let left = size
@@ -87,7 +87,7 @@ pub(super) async fn entries(
 
 pub(super) async fn consistency(
     State(api): State<Arc<Api>>,
-    Parameters(sizes): Parameters<Sizes>,
+    Parameters(sizes): Parameters<ConsistencyQuery>,
 ) -> Result<Json<Value>, Problem> {
     let (number, Log { origin, size, .. }) = log(&api, sizes.origin).await?;
     let (from, to) = (sizes.from, sizes.to.unwrap_or(size));
@@ -101,7 +101,8 @@ pub(super) async fn consistency(
     Ok(Json(json!({"origin": origin, "from": from, "to": to, "proof": proof})))
 }
 
-/// The id is what gives the right to read a receipt, so no prefix will do.
+/// Parses a whole receipt id. Knowing the id is what gives the right to read a receipt, so a prefix is not
+/// accepted.
 pub(super) fn receipt_id(text: &str) -> Result<ReceiptId, Problem> {
     text.parse().map_err(|_| {
         Problem::new(StatusCode::NOT_FOUND, "a receipt's id is `rcpt_` and 32 lowercase hex digits")

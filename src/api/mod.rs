@@ -42,7 +42,7 @@ struct Api {
     store_users: Arc<Semaphore>,
 }
 
-/// A query string, whose faults are answered like any other.
+/// A parsed query string. One that does not parse is answered with a [`Problem`], like any other error.
 struct Parameters<T>(T);
 
 /// The API's routes and the `extra` ones, all closed to web pages.
@@ -92,7 +92,7 @@ impl Api {
         &self,
         work: impl FnOnce(&Store) -> crate::error::Result<T> + Send + 'static,
     ) -> Result<T, Problem> {
-        // The work holds the permit, since it goes on when its client hangs up.
+        // The permit moves into the blocking work, because that work goes on even if the client disconnects.
         let permit = self.store_users.clone().acquire_owned().await;
         let store = self.store.clone();
         let work = move || {

@@ -1,4 +1,4 @@
-//! How the API says no.
+//! The API's error responses.
 
 use std::fmt::Display;
 
@@ -39,7 +39,7 @@ impl From<Error> for Problem {
             Error::BadRequest(_) => StatusCode::BAD_REQUEST,
             Error::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Error::Halted(_) => StatusCode::SERVICE_UNAVAILABLE,
-            // These name paths and hosts.
+            // The other errors can name paths and hosts, so the client does not get their text.
             _ => {
                 tracing::error!("an API request failed: {error}");
                 let message = "the store or a key cannot be used; the server's log says why";

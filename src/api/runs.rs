@@ -24,7 +24,7 @@ const MAX_PAGE: usize = 500;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Listing {
+pub(super) struct ListQuery {
     service: Option<String>,
     conversation: Option<String>,
     since: Option<String>,
@@ -35,7 +35,7 @@ pub(super) struct Listing {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Opening {
+struct DisclosureRequest {
     seq: u64,
     #[serde(default)]
     fields: Vec<String>,
@@ -44,9 +44,9 @@ struct Opening {
 pub(super) async fn list(
     _: Operator,
     State(api): State<Arc<Api>>,
-    Parameters(listing): Parameters<Listing>,
+    Parameters(listing): Parameters<ListQuery>,
 ) -> Result<Json<Value>, Problem> {
-    let Listing { service, conversation, since, until, limit, after } = listing;
+    let ListQuery { service, conversation, since, until, limit, after } = listing;
     let time = |text: Option<String>| text.as_deref().map(parse_time).transpose().map_err(Problem::bad);
     let filter = Filter { service, conversation, since: time(since)?, until: time(until)? };
     let limit = limit.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE);
@@ -79,7 +79,7 @@ pub(super) async fn disclose(
     Path(run): Path<String>,
     body: Body,
 ) -> Result<Response, Problem> {
-    let Opening { seq, fields } = parse_body(&read_body(body).await?)?;
+    let DisclosureRequest { seq, fields } = parse_body(&read_body(body).await?)?;
     let open = move |handover: &mut Handover, run: &str| {
         let bundle = handover.disclose(run, seq, &fields)?;
         tracing::info!(run = %bundle.params.run_id, seq, "disclosed through the API");
@@ -94,7 +94,7 @@ async fn hand_over(
     run: String,
     make: impl FnOnce(&mut Handover, &str) -> Result<Bundle> + Send + 'static,
 ) -> Result<Response, Problem> {
-    // The wait holds none of the store's permits, since it can take seconds.
+    // The wait can take seconds, so it does not take one of the few permits to use the store.
     let (mut handover, name) = (Handover::new(&api.store), run.clone());
     let mut handover = blocking(move || handover.wait_for(&name).map(|()| handover)).await?;
     let (text, unvouched) =

@@ -62,7 +62,7 @@ impl Operation {
         self.call(&api, &head.headers, &read_body(body).await?).await.map(json_text)
     }
 
-    /// From the JSON of the arguments to that of the result.
+    /// Runs the operation. Both the arguments and the result are JSON.
     pub(super) async fn call(
         self,
         api: &Api,
@@ -91,7 +91,8 @@ async fn record(
     api: &Api,
     RecordArguments { params }: RecordArguments,
 ) -> Result<String, Problem> {
-    // Outside the store's permits, since the first signature may wait for a witness.
+    // A process's first signature may have to wait for a witness. That wait is done here, without one of the
+    // few permits to use the store.
     let store = api.store.clone();
     let id = blocking(move || store.record(params.get())).await?;
     Ok(api.store(move |store| store.envelope(id)).await?.to_json())

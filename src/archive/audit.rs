@@ -31,7 +31,8 @@ impl<'a, R: FnMut(String)> Audit<'a, R> {
     ) -> Result<u64> {
         let (head, logs) = database.with(Access::Read, |tx| Ok((ledger::head(tx)?, ledger::logs(tx)?)))?;
         let mut audit = Self { database, instructions, trust: Trust::default(), report };
-        // Read after the logs, so that no key of theirs can be missing.
+        // The keys are read after the logs, so that they include every key that has signed in them, even
+        // during a rotation.
         audit.trust.keys = database.with(Access::Read, identity::public_keys)?;
         if logs
             .last()
@@ -112,7 +113,7 @@ impl<'a, R: FnMut(String)> Audit<'a, R> {
     }
 }
 
-/// Checks the checkpoint at `position`, if there is one, and what was given for it.
+/// Checks the checkpoint at `position`, if there is one, with its cosignatures and timestamps.
 fn check_checkpoint(
     tx: &mut Tx,
     position: Position,

@@ -1,4 +1,5 @@
-//! What is in the store, as it is handed out: listings, bundles, disclosures and the ledger. Also its deletion.
+//! Reads what the store holds in the forms that are handed out: listings, bundles, disclosures and the
+//! ledger. Erasure and retention are here too.
 //!
 //! Each module has one subject. Its functions take the database, or a transaction on it.
 

@@ -47,7 +47,8 @@ pub(super) fn key(config: Config, command: KeyCommand) -> anyhow::Result<()> {
     let folder = config.keys_folder();
     let keys = match command {
         KeyCommand::Public => match Store::open(config.clone()) {
-            // A client gets the key before the first run.
+            // Clients need the public key before the first run, so a store that does not exist yet is no
+            // error here.
             Err(Error::Store(StoreError::Absent(place))) => {
                 let store = Store::open_or_create(config)?;
                 warn(format_args!(

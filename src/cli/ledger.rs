@@ -13,7 +13,7 @@ use crate::config::ClientTls;
 use crate::evidence::RunId;
 use crate::monitor::{Findings, Monitor, RemoteLedger, checkpoint_in};
 use crate::operations::Store;
-use crate::operations::ledger::{self, Recovery};
+use crate::operations::ledger::{self, RecoverWhen, Recovery};
 
 const EXIT_STATUSES: &str = "\
 Exit status:
@@ -69,15 +69,18 @@ pub(super) struct VerifyArgs {
 pub(super) fn run(common: &Common, command: Command) -> anyhow::Result<u8> {
     match command {
         Command::Verify(args) => return audit(common, &args),
-        Command::Recover { origin, force } => recover(&common.open()?, origin.as_deref(), force)?,
+        Command::Recover { origin, force } => {
+            let when = if force { RecoverWhen::Always } else { RecoverWhen::Needed };
+            recover(&common.open()?, origin.as_deref(), when)?;
+        }
         Command::Checkpoint => out(current(&common.open()?)?.checkpoint)?,
         Command::Key => current(&common.open()?)?.keys.iter().try_for_each(say)?,
     }
     Ok(0)
 }
 
-fn recover(store: &Store, origin: Option<&str>, force: bool) -> anyhow::Result<()> {
-    let Recovery { old_origin, old_size, new_origin } = ledger::recover(store, origin, force)?;
+fn recover(store: &Store, origin: Option<&str>, when: RecoverWhen) -> anyhow::Result<()> {
+    let Recovery { old_origin, old_size, new_origin } = ledger::recover(store, origin, when)?;
     warn(format_args!(
         "The log {new_origin} follows {old_origin}, which ends at {old_size} entries. Give witnesses and clients its keys:"
     ));

@@ -8,7 +8,7 @@ use tracing_subscriber::util::SubscriberInitExt as _;
 use crate::config::LogEncoding;
 use crate::operations::UPGRADE_LOG_TARGET;
 
-/// For a server. Only this crate's lines are shown, since those of libraries could quote what they carry.
+/// Starts a server's log. Only this crate's lines are shown, since those of libraries could quote content.
 pub(super) fn start(encoding: LogEncoding) {
     let ours = Targets::new().with_target("spanseal", Level::INFO);
     let lines =
@@ -19,7 +19,7 @@ pub(super) fn start(encoding: LogEncoding) {
     }
 }
 
-/// For any other command, which keeps no log but should not sit silently through a store's upgrade.
+/// Shows the progress of a store's upgrade, and nothing else. It is for the commands that keep no log.
 pub(super) fn show_upgrades() {
     let lines = tracing_subscriber::fmt()
         .with_writer(std::io::stderr)

@@ -99,7 +99,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let Cli { common, command } = Cli::parse();
     let _ = crate::net::tls::provider().install_default();
-    // For `verify`, 1 is a statement about the evidence.
+    // The commands that verify exit with 1 for evidence that is unsound, so their other failures exit with 2.
     let failure = if matches!(command, Command::Verify(_) | Command::Ledger(ledger::Command::Verify(_))) {
         2
     } else {
@@ -167,7 +167,7 @@ fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
     tokio::runtime::Builder::new_multi_thread().thread_stack_size(8 << 20).enable_all().build()
 }
 
-/// The word by which the formats know a value.
+/// How a value is spelled in the JSON formats, for showing it to people.
 fn word(value: impl serde::Serialize) -> String {
     match serde_json::to_value(value) {
         Ok(serde_json::Value::String(word)) => word,

@@ -1,4 +1,5 @@
-//! Output in which other people's text stays text.
+//! Writes to the terminal. Text from spans and evidence is escaped, so that it cannot act as control
+//! sequences.
 
 use std::borrow::Cow;
 use std::fmt::{Display, Write as _};

@@ -20,7 +20,7 @@ pub struct Ledger {
     /// The pause between submissions.
     #[serde(with = "humantime_serde")]
     pub interval: Duration,
-    /// For one request.
+    /// The time limit of one request.
     #[serde(with = "humantime_serde")]
     pub timeout: Duration,
     /// How long an export waits for a vouched checkpoint.
@@ -38,7 +38,7 @@ pub struct Witness {
     /// Its verifier key.
     #[serde(deserialize_with = "witness_key")]
     pub key: NoteKey,
-    /// How it is trusted.
+    /// The TLS settings for connecting to it.
     #[serde(default)]
     pub tls: ClientTls,
 }
@@ -52,7 +52,7 @@ pub struct Authority {
     pub endpoint: Secret,
     /// With it, only timestamps from under these roots are kept.
     pub root_file: Option<PathBuf>,
-    /// How it is trusted.
+    /// The TLS settings for connecting to it.
     #[serde(default)]
     pub tls: ClientTls,
 }

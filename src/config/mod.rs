@@ -130,13 +130,13 @@ pub struct Issuer {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Timers {
-    /// Once its parentless root is here.
+    /// The wait once the root span, which has no parent, has arrived.
     #[serde(with = "humantime_serde")]
     pub grace: Duration,
-    /// Once every call hangs under a span with a remote parent.
+    /// The wait once every call descends from a span whose parent is in another process.
     #[serde(with = "humantime_serde")]
     pub remote_grace: Duration,
-    /// Otherwise.
+    /// The wait for a run that has neither kind of root.
     #[serde(with = "humantime_serde")]
     pub idle_timeout: Duration,
     /// A run that never goes quiet is sealed after this long.

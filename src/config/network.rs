@@ -171,10 +171,10 @@ pub struct ClientTls {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Retry {
-    /// The first.
+    /// The pause before the first retry.
     #[serde(with = "humantime_serde")]
     pub initial_interval: Duration,
-    /// The longest.
+    /// The limit up to which the pauses grow.
     #[serde(with = "humantime_serde")]
     pub max_interval: Duration,
 }
@@ -184,7 +184,7 @@ pub struct Retry {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Queue {
-    /// Its size.
+    /// The most bytes that it holds.
     #[serde(deserialize_with = "yaml::parsed")]
     pub max_bytes: u64,
     /// When it is full: drop its oldest copies, instead of asking senders to retry.

@@ -28,9 +28,9 @@ pub(crate) trait LedgerSource {
     fn receipt(&self, id: ReceiptId) -> anyhow::Result<Vec<u8>>;
 }
 
-/// What the auditor brings.
+/// The inputs of an audit that come from the auditor, and not from the ledger.
 pub(crate) struct Monitor {
-    /// Without any, the keys that the ledger names are used.
+    /// The issuer's keys. If there are none, the keys that the ledger names are used.
     pub(crate) keys: Vec<PublicKey>,
     pub(crate) earlier: Option<SignedCheckpoint>,
     pub(crate) run: Option<RunId>,
@@ -41,7 +41,7 @@ pub(crate) struct Monitor {
 pub(crate) struct Findings {
     pub(crate) logs: Vec<Log>,
     pub(crate) revisions: Vec<Revision>,
-    /// The first few.
+    /// The first few problems that were found.
     pub(crate) problems: Vec<String>,
     pub(crate) problem_count: u64,
 }

@@ -25,11 +25,12 @@ use crate::config::{Limits, ServerTls};
 use crate::tasks::Tasks;
 
 const HANDSHAKE: Duration = Duration::from_secs(10);
-/// For a request's head, and so for a kept-alive connection without one.
+/// How long to wait for a request's head. This also closes a kept-alive connection that sends no request.
 const IDLE: Duration = Duration::from_secs(120);
-/// For the requests under way when the server stops, and when a connection makes room for another.
-const FAREWELL: Duration = Duration::from_secs(10);
-const EVICTION: Duration = Duration::from_secs(1);
+/// How long requests under way may take to finish when the server stops, and when their connection is closed
+/// to make room for another.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(10);
+const EVICTION_GRACE: Duration = Duration::from_secs(1);
 
 const STREAMS: u32 = 16;
 const STREAM_WINDOW: u32 = 256 << 10;
@@ -44,7 +45,7 @@ pub(crate) struct Listener {
 pub(crate) type Peer = Option<Arc<CertificateDer<'static>>>;
 
 /// The open connections, oldest first, each with the means to close it.
-type Open = Arc<Mutex<BTreeMap<u64, CancellationToken>>>;
+type OpenConnections = Arc<Mutex<BTreeMap<u64, CancellationToken>>>;
 
 impl Listener {
     /// Listens on every address of `endpoint`, since clients differ in what they take `localhost` to mean.
@@ -94,13 +95,14 @@ impl Listener {
     {
         let own = tasks.clone();
         let accept = async move {
-            let (room, open) = (Arc::new(Semaphore::new(limits.connections)), Open::default());
+            let (room, open) = (Arc::new(Semaphore::new(limits.connections)), OpenConnections::default());
             for number in 0.. {
                 let (accepted, ..) = futures_util::future::select_all(
                     self.sockets.iter().map(|socket| Box::pin(socket.accept())),
                 )
                 .await;
-                // Out of room or of file descriptors: the oldest connection goes, so idle ones lock no one out.
+                // At the limit of connections or of file descriptors, the oldest connection is closed, so
+                // that idle connections cannot lock new clients out.
                 if accepted.is_err() || room.available_permits() == 0 {
                     open.lock().pop_first().inspect(|(_, evict)| evict.cancel());
                 }
@@ -115,7 +117,8 @@ impl Listener {
                 own.tracker.spawn(async move {
                     let patience = async {
                         close.cancelled().await;
-                        tokio::time::sleep(if stop.is_cancelled() { FAREWELL } else { EVICTION }).await;
+                        tokio::time::sleep(if stop.is_cancelled() { SHUTDOWN_GRACE } else { EVICTION_GRACE })
+                            .await;
                     };
                     tokio::select! {
                         () = connection(stream, tls, handle, close.clone()) => {}

@@ -29,12 +29,12 @@ pub(crate) struct Unvouched {
 }
 
 impl Handover {
-    /// For bundles.
+    /// A handover of bundles or disclosures, which include a proof from the ledger.
     pub(crate) fn new(store: &Store) -> Self {
         Self { vouching: Some(store.vouching()), ..Self::without_proof(store) }
     }
 
-    /// For a manifest or a receipt alone, which waits for no one.
+    /// A handover of a manifest or a receipt alone. It includes no checkpoint, so it waits for no one.
     pub(crate) fn without_proof(store: &Store) -> Self {
         Self { store: store.clone(), vouching: None, unvouched: Unvouched::default() }
     }
@@ -62,7 +62,8 @@ impl Handover {
         self.unvouched
     }
 
-    /// An outage is waited for only once.
+    /// Once one wait has failed, later ones are skipped, so that an outage does not delay each run of an
+    /// export.
     fn wait(&mut self, entry: Option<Position>) -> Result<()> {
         if let (Some(vouching), None) = (&self.vouching, &self.unvouched.cause) {
             self.unvouched.cause = vouching.wait(entry)?;

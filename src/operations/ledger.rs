@@ -10,6 +10,14 @@ use crate::evidence::{Hash, LedgerEntry, ReceiptId};
 use crate::monitor::{Findings, LedgerSource};
 use crate::store::{Access, ledger};
 
+/// When a recovery goes ahead.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum RecoverWhen {
+    /// Only if a witness has found the store to be behind, or there is no witness to ask.
+    Needed,
+    Always,
+}
+
 /// A log that was ended, and the one that follows it.
 pub(crate) struct Recovery {
     pub(crate) old_origin: String,
@@ -44,12 +52,12 @@ pub(crate) fn audit_contents(store: &Store, findings: &mut Findings, progress: i
     Ok(receipts)
 }
 
-/// Starts a new log. Where there are witnesses, one must have found the store to be behind, unless it is `forced`.
-pub(crate) fn recover(store: &Store, origin: Option<&str>, forced: bool) -> anyhow::Result<Recovery> {
+/// Starts a new log.
+pub(crate) fn recover(store: &Store, origin: Option<&str>, when: RecoverWhen) -> anyhow::Result<Recovery> {
     store.restore_check().run()?;
     let old = store.database().with(Access::Read, ledger::head)?;
     ensure!(
-        forced || old.halted.is_some() || store.config().ledger.witnesses.is_empty(),
+        when == RecoverWhen::Always || old.halted.is_some() || store.config().ledger.witnesses.is_empty(),
         "no witness has found this store to be behind, so it needs no new log; if it was restored all the same, add --force"
     );
     Ok(Recovery { old_origin: old.origin, old_size: old.size, new_origin: store.recover(origin)? })

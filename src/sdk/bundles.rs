@@ -46,16 +46,17 @@ impl Bundles {
     pub fn wait(&self, trace: TraceId, timeout: Duration) -> Result<Bundle, WaitError> {
         let (reply, answer) = mpsc::channel();
         self.ask(trace, timeout, move |bundle| drop(reply.send(bundle)));
-        answer.recv_timeout(timeout).unwrap_or_else(|_| Err(self.0.unmet(trace)))
+        answer.recv_timeout(timeout).unwrap_or_else(|_| Err(self.0.why_unanswered(trace)))
     }
 
     /// Like [`wait`](Self::wait), on any executor.
     ///
-    /// The processor's thread keeps the time, so a timeout comes late while a locked store holds that thread.
+    /// The timeout is checked by the processor's thread, so it is noticed late while that thread waits for a
+    /// locked store.
     pub async fn wait_async(&self, trace: TraceId, timeout: Duration) -> Result<Bundle, WaitError> {
         let (reply, answer) = oneshot::channel();
         self.ask(trace, timeout, move |bundle| drop(reply.send(bundle)));
-        answer.await.unwrap_or_else(|_| Err(self.0.unmet(trace)))
+        answer.await.unwrap_or_else(|_| Err(self.0.why_unanswered(trace)))
     }
 
     fn ask(
@@ -64,7 +65,7 @@ impl Bundles {
         timeout: Duration,
         reply: impl FnOnce(Result<Bundle, WaitError>) + Send + 'static,
     ) {
-        self.0.wish(BundleRequest {
+        self.0.request_bundle(BundleRequest {
             trace,
             deadline: Instant::now().checked_add(timeout),
             reply: Box::new(reply),

@@ -1,4 +1,5 @@
-//! A scrubbed request as the SDK's types. They are made from its bytes alone, so nothing else can ride along.
+//! Turns a scrubbed request into the SDK's types. They are built from its bytes alone, so no content of the
+//! original span can get into them.
 
 use std::time::{Duration, SystemTime};
 
@@ -50,7 +51,7 @@ fn span(span: proto::Span, instrumentation_scope: InstrumentationScope) -> SpanD
     links.links = span.links.into_iter().map(link).collect();
     links.dropped_count = span.dropped_links_count;
     SpanData {
-        // A span's flag is about its parent.
+        // On a span, OTLP's remote flag describes the parent, and not the span's own context.
         span_context: context(span.trace_id, span.span_id, span.trace_state, span.flags & !IS_REMOTE),
         parent_span_id: span_id(span.parent_span_id),
         parent_span_is_remote: span.flags & IS_REMOTE != 0,

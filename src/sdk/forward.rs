@@ -36,31 +36,33 @@ struct Counts {
 }
 
 enum Message {
-    Copy(Vec<u8>),
+    /// A scrubbed request, in protobuf.
+    Export(Vec<u8>),
     Flush(mpsc::Sender<OTelSdkResult>),
     ShutDown(Duration, mpsc::Sender<OTelSdkResult>),
 }
 
-struct Next {
+/// The wrapped processor, with the state of the thread that calls it.
+struct WrappedProcessor {
     processor: Box<dyn SpanProcessor>,
     counts: Arc<Counts>,
     resource: Option<proto::Resource>,
     unflushed: usize,
-    trouble: FailureLog,
+    failures: FailureLog,
 }
 
 impl Forwarder {
     pub(super) fn start(processor: Box<dyn SpanProcessor>) -> Result<Self> {
         let (messages, inbox) = mpsc::channel();
         let counts = Arc::<Counts>::default();
-        let next = Next {
+        let wrapped = WrappedProcessor {
             processor,
             counts: counts.clone(),
             resource: None,
             unflushed: 0,
-            trouble: FailureLog::default(),
+            failures: FailureLog::default(),
         };
-        queue::spawn("spanseal-next", move || next.run(&inbox))?;
+        queue::spawn("spanseal-next", move || wrapped.run(&inbox))?;
         Ok(Self { messages, counts })
     }
 
@@ -69,7 +71,7 @@ impl Forwarder {
         if self.counts.waiting_bytes.load(Relaxed) < MAX_WAITING {
             self.counts.waiting_bytes.fetch_add(copy.len(), Relaxed);
             // If the wrapped processor has panicked, flushes report that.
-            let _ = self.messages.send(Message::Copy(copy));
+            let _ = self.messages.send(Message::Export(copy));
         } else if self.counts.dropped_spans.fetch_add(envelope::items(&copy).count(), Relaxed) == 0 {
             tracing::warn!(
                 "the wrapped processor is too far behind; its copies are dropped, not the evidence"
@@ -105,18 +107,18 @@ impl Forwarder {
     }
 }
 
-impl Next {
+impl WrappedProcessor {
     fn run(mut self, inbox: &mpsc::Receiver<Message>) {
         for message in inbox {
             match message {
-                Message::Copy(copy) => self.hand_over(&copy),
+                Message::Export(copy) => self.hand_over(&copy),
                 Message::Flush(reply) => drop(reply.send(self.flush())),
                 Message::ShutDown(timeout, reply) => {
                     return drop(reply.send(self.processor.shutdown_with_timeout(timeout)));
                 }
             }
         }
-        // The processor was dropped, and nobody is left to tell.
+        // The sealing processor was dropped without a shutdown, so there is no caller to report a failure to.
         let _ = self.processor.shutdown();
     }
 
@@ -131,7 +133,8 @@ impl Next {
                 self.resource.clone_from(&resource);
                 self.processor.set_resource(&decode::resource(resource.unwrap_or_default(), schema_url));
             }
-            // The batch processor would export the spans that a sampler chose only to record.
+            // Spans that are recorded but not sampled are left out here, because the batch processor would
+            // export them.
             for span in
                 scope_spans.into_iter().flat_map(decode::spans).filter(|span| span.span_context.is_sampled())
             {
@@ -139,7 +142,7 @@ impl Next {
                 self.unflushed += 1;
                 if self.unflushed == FLUSH_EVERY {
                     let flushed = self.flush();
-                    self.trouble.note("exporting", &flushed);
+                    self.failures.note("exporting", &flushed);
                 }
             }
         }

@@ -37,12 +37,12 @@ pub struct Builder {
 }
 
 impl SealingProcessor {
-    /// One with nothing to wrap. It makes the store and its keys if there are none.
+    /// A processor that only records and seals. It makes the store and its keys if there are none.
     pub fn new(config: Config) -> Result<Self> {
         Self::builder(config).build()
     }
 
-    /// One that wraps another processor, or has other limits.
+    /// Sets up a processor that wraps another one, or that has other limits.
     pub fn builder(config: Config) -> Builder {
         let limit = Load { spans: 32_768, bytes: 32 << 20 };
         Builder { config, next: None, limit, flush_timeout: Duration::from_secs(30) }
@@ -98,7 +98,7 @@ impl SpanProcessor for SealingProcessor {
         let start = Instant::now();
         let (reply, answer) = mpsc::channel();
         self.queue.flush(reply)?;
-        let stored = answer.recv_timeout(self.flush_timeout).map_err(|_| self.queue.unfinished())?;
+        let stored = answer.recv_timeout(self.flush_timeout).map_err(|_| self.queue.timeout_error())?;
         let left = self.flush_timeout.saturating_sub(start.elapsed());
         let stored = stored.map_err(OTelSdkError::InternalFailure);
         stored.and_then(|()| self.forwarder.as_ref().map_or(Ok(()), |forwarder| forwarder.flush(left)))

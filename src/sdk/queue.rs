@@ -1,4 +1,5 @@
-//! All that the application's threads share with the worker. Nothing is logged or read under its lock.
+//! The state that the application's threads share with the worker. No code logs or does I/O while it holds
+//! the lock, because either could end a span, which takes the lock again.
 
 use std::cell::Cell;
 use std::collections::hash_map::Entry;
@@ -18,7 +19,7 @@ use super::WaitError;
 use crate::error::{Error, Result};
 use crate::evidence::Bundle;
 
-/// About the most that shares a transaction.
+/// About how many spans and bytes the worker stores in one transaction.
 const CHUNK: Load = Load { spans: 2048, bytes: 4 << 20 };
 
 thread_local! {
@@ -34,12 +35,14 @@ pub(super) struct Queue {
     progress: Condvar,
 }
 
+/// An amount of spans, by their number and by the memory that they take.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Load {
     pub(super) spans: usize,
     pub(super) bytes: usize,
 }
 
+/// Spans that are stored in one transaction.
 #[derive(Default)]
 pub(super) struct Chunk {
     pub(super) spans: Vec<SpanData>,
@@ -49,19 +52,20 @@ pub(super) struct Chunk {
 /// Success, or what to tell the application.
 pub(super) type Report = Result<(), String>;
 
-/// Someone waits for a run's bundle.
+/// A request for the bundle of a run. It is answered once all spans of the trace have ended.
 pub(super) struct BundleRequest {
     pub(super) trace: TraceId,
     pub(super) deadline: Option<Instant>,
     pub(super) reply: Box<dyn FnOnce(Result<Bundle, WaitError>) + Send>,
 }
 
-/// The worker's next piece of work. Its flushes and wishes are about no span that is still queued.
-pub(super) struct Turn {
+/// What the worker is to do next. Once `chunks` are stored, the flushes and bundle requests can be answered:
+/// none of them depends on a span that is still in the queue.
+pub(super) struct Work {
     pub(super) resource: Option<Resource>,
     pub(super) chunks: Vec<Chunk>,
     pub(super) flushes: Vec<mpsc::Sender<Report>>,
-    pub(super) wishes: Vec<BundleRequest>,
+    pub(super) bundle_requests: Vec<BundleRequest>,
     /// No more spans will come.
     pub(super) is_last: bool,
 }
@@ -70,17 +74,18 @@ pub(super) struct Turn {
 struct State {
     resource: Option<Resource>,
     chunks: Vec<Chunk>,
-    /// What is not stored yet, whether here or with the worker.
+    /// The spans that are not stored yet, including those that the worker has already taken.
     held: Load,
     /// How many spans of each trace have started and are not queued yet.
     open: HashMap<TraceId, usize>,
     flushes: Vec<mpsc::Sender<Report>>,
-    wishes: Vec<BundleRequest>,
+    bundle_requests: Vec<BundleRequest>,
     /// How many threads wait for room.
     waiting: usize,
+    /// Whether the worker should start at once, without waiting for the end of its pause.
     is_urgent: bool,
-    /// Why the store cannot be written.
-    trouble: Option<String>,
+    /// Why the store cannot be written, for as long as that lasts.
+    store_failure: Option<String>,
     is_closed: bool,
     has_ended: bool,
     /// How the worker ended, until a shutdown has reported it.
@@ -114,7 +119,8 @@ impl Queue {
     /// Waits for room. A span that is larger than the limit gets in when nothing else is held.
     pub(super) fn push(&self, mut span: SpanData) {
         let bytes = size(&span);
-        // Our own threads must not wait for themselves, nor export spans about exporting without end.
+        // A span that ends on one of the processor's own threads must not wait for room, since that thread
+        // may be the one to make it. Nor is it exported: each export could make another span, without end.
         let is_own = IS_OWN_THREAD.get();
         if is_own {
             span.span_context = unsampled(&span.span_context);
@@ -123,14 +129,14 @@ impl Queue {
         let was_closed = state.is_closed;
         while !is_own && !state.is_closed && !state.held.has_room(bytes, self.limit) {
             state.waiting += 1;
-            // A failing store is tried again at the worker's own pace.
-            if state.trouble.is_none() {
+            // While the store fails, waking the worker would only make it retry without a pause.
+            if state.store_failure.is_none() {
                 self.wake(&mut state);
             }
             self.progress.wait(&mut state);
             state.waiting -= 1;
         }
-        let is_awaited = state.close_span(span.span_context.trace_id()) && !state.wishes.is_empty();
+        let is_awaited = state.close_span(span.span_context.trace_id()) && !state.bundle_requests.is_empty();
         if was_closed || state.has_ended {
             return;
         }
@@ -150,16 +156,16 @@ impl Queue {
         Ok(())
     }
 
-    /// A wish that cannot be met is dropped, and [`Self::unmet`] says why.
-    pub(super) fn wish(&self, wish: BundleRequest) {
+    /// A request that cannot be answered is dropped, and [`Self::why_unanswered`] then gives the reason.
+    pub(super) fn request_bundle(&self, request: BundleRequest) {
         let mut state = self.state.lock();
         if !state.is_closed {
-            state.wishes.push(wish);
+            state.bundle_requests.push(request);
             self.wake(&mut state);
         }
     }
 
-    pub(super) fn unmet(&self, trace: TraceId) -> WaitError {
+    pub(super) fn why_unanswered(&self, trace: TraceId) -> WaitError {
         let state = self.state.lock();
         match state.open.get(&trace) {
             _ if state.is_closed => WaitError::ShutDown,
@@ -181,13 +187,13 @@ impl Queue {
         self.progress.wait_while_for(&mut state, |state| !state.has_ended, timeout);
         match state.has_ended {
             true => state.outcome.take().ok_or(OTelSdkError::AlreadyShutdown),
-            false => Err(state.unfinished()),
+            false => Err(state.timeout_error()),
         }
     }
 
     /// What to say when the worker has not answered in time.
-    pub(super) fn unfinished(&self) -> OTelSdkError {
-        self.state.lock().unfinished()
+    pub(super) fn timeout_error(&self) -> OTelSdkError {
+        self.state.lock().timeout_error()
     }
 
     fn wake(&self, state: &mut State) {
@@ -198,29 +204,34 @@ impl Queue {
 
 /// The worker's side.
 impl Queue {
-    /// Returns after `pause`, or as soon as someone waits or a chunk is full.
-    pub(super) fn turn(&self, pause: Duration) -> Turn {
+    /// Waits for `pause`, or until a chunk is full or the application waits for something. Then takes all
+    /// that is queued.
+    pub(super) fn next_work(&self, pause: Duration) -> Work {
         let mut guard = self.state.lock();
         self.work.wait_while_for(&mut guard, |state| !state.is_urgent, pause);
         let state = &mut *guard;
         state.is_urgent = false;
         let now = Instant::now();
-        let wishes = state.wishes.extract_if(.., |wish| !state.open.contains_key(&wish.trace)).collect();
-        let is_late = |wish: &mut BundleRequest| wish.deadline.is_some_and(|deadline| deadline <= now);
-        let late: Vec<_> = state.wishes.extract_if(.., is_late).collect();
-        let turn = Turn {
+        let bundle_requests = state
+            .bundle_requests
+            .extract_if(.., |request| !state.open.contains_key(&request.trace))
+            .collect();
+        let is_late = |request: &mut BundleRequest| request.deadline.is_some_and(|deadline| deadline <= now);
+        let late: Vec<_> = state.bundle_requests.extract_if(.., is_late).collect();
+        let work = Work {
             resource: state.resource.take(),
             chunks: take(&mut state.chunks),
             flushes: take(&mut state.flushes),
-            wishes,
+            bundle_requests,
             is_last: state.is_closed && state.waiting == 0,
         };
-        // Dropping a wish wakes its task, which may run at once.
+        // Dropping a request wakes the task that waits for it. That task may run at once and take the lock.
         drop(guard);
         drop(late);
-        turn
+        work
     }
 
+    /// Frees the room that a stored chunk took.
     pub(super) fn release(&self, stored: &Chunk) {
         let mut state = self.state.lock();
         state.held.spans -= stored.spans.len();
@@ -228,17 +239,19 @@ impl Queue {
         self.progress.notify_all();
     }
 
-    /// Returns whether a thread of the application is held up.
-    pub(super) fn set_trouble(&self, trouble: Option<String>) -> bool {
+    /// Records why the store fails, or that it works. Returns whether a thread of the application waits for
+    /// room.
+    pub(super) fn set_store_failure(&self, store_failure: Option<String>) -> bool {
         let mut state = self.state.lock();
-        state.trouble = trouble;
+        state.store_failure = store_failure;
         state.waiting > 0
     }
 
+    /// Records that the worker has ended, and wakes everyone who waits for it.
     pub(super) fn end(&self, outcome: Report) {
         let mut state = self.state.lock();
         (state.is_closed, state.has_ended, state.outcome) = (true, true, Some(outcome));
-        let unanswered = (take(&mut state.flushes), take(&mut state.wishes));
+        let unanswered = (take(&mut state.flushes), take(&mut state.bundle_requests));
         self.progress.notify_all();
         drop(state);
         drop(unanswered);
@@ -246,7 +259,7 @@ impl Queue {
 }
 
 impl State {
-    /// Returns whether that filled a chunk.
+    /// Adds a span to the last chunk, or starts a new one. Returns whether a full chunk now waits.
     fn add(&mut self, span: SpanData, bytes: usize) -> bool {
         self.held.spans += 1;
         self.held.bytes += bytes;
@@ -257,7 +270,8 @@ impl State {
                 false
             }
             _ => {
-                // In a burst the next chunk fills too, and growing it would copy its spans.
+                // In a burst this chunk will fill too. Reserving its room now saves copying spans as it
+                // grows.
                 let mut spans = Vec::with_capacity(self.chunks.last().map_or(0, |full| full.spans.len()));
                 spans.push(span);
                 self.chunks.push(Chunk { spans, bytes });
@@ -277,9 +291,9 @@ impl State {
         was_last
     }
 
-    fn unfinished(&self) -> OTelSdkError {
+    fn timeout_error(&self) -> OTelSdkError {
         let cause =
-            self.trouble.as_deref().unwrap_or("the store is slow, or another process keeps it locked");
+            self.store_failure.as_deref().unwrap_or("the store is slow, or another process keeps it locked");
         let spans = self.held.spans;
         OTelSdkError::InternalFailure(format!(
             "spanseal has not finished in time, and goes on trying; {spans} spans are not stored yet: {cause}"

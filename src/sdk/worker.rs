@@ -24,13 +24,14 @@ use crate::sealer::Sealer;
 use crate::store::{Access, Job, Millis, runs};
 
 const RETRY: Duration = Duration::from_millis(500);
-const TIDY_INTERVAL: Duration = Duration::from_secs(60);
+const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(60);
 
-/// The most open runs that are taken over from a process that died. Timers seal the others.
+/// At its start, the worker takes over at most this many open runs from a process that died, and seals them
+/// at shutdown. Any others are sealed when their timers run out.
 const MAX_LEFT_OVER: usize = 10_000;
 
-/// Fewer runs than this are not worth looking through for sealed ones.
-const FEW_RUNS: usize = 1024;
+/// Sealed runs are not pruned from the worker's set until it holds this many.
+const MIN_RUNS_TO_PRUNE: usize = 1024;
 
 pub(super) struct Worker {
     queue: Arc<Queue>,
@@ -41,18 +42,19 @@ pub(super) struct Worker {
     resource: Resource,
     /// What was taken from the queue and is not stored yet.
     backlog: VecDeque<Chunk>,
-    /// The runs to seal at shutdown, which leaves alone those of other processes on the same store.
+    /// The runs that this process has added to. Only these are sealed at shutdown, since other processes on
+    /// the same store may still be adding to theirs.
     runs: HashSet<RunId>,
-    /// At this many runs, the sealed ones are forgotten.
+    /// When `runs` has grown to this size, those that are sealed are removed from it.
     prune_at: usize,
     /// How many spans were refused since the last flush, and why the first was.
     refused: Option<(u64, Refusal)>,
-    next_look: Instant,
-    next_tidy: Instant,
+    next_seal_check: Instant,
+    next_maintenance: Instant,
     storing: FailureLog,
     sealing: FailureLog,
-    tidying: FailureLog,
-    has_told_of_wait: bool,
+    maintenance: FailureLog,
+    has_reported_blocking: bool,
 }
 
 impl Worker {
@@ -79,8 +81,8 @@ impl Worker {
     fn open(config: Config, queue: Arc<Queue>, forwarder: Option<Forwarder>) -> Result<Self> {
         let store = Store::open_or_create(config)?;
         let (recorder, sealer) = (Recorder::new(&store)?, Sealer::new(&store)?);
-        // With no other sealer alive, open runs were left by a crash. A short-lived program would never
-        // see their timers run out.
+        // If this process gets the sealing job, no other sealer is alive, so any open runs were left by a
+        // crash. It takes them over, because a short-lived program would exit before their timers run out.
         let left_over = match store.database().lead(Job::Seal)? {
             true => store.database().with(Access::Read, |tx| runs::due(tx, Millis::MAX, MAX_LEFT_OVER))?,
             false => Vec::new(),
@@ -94,14 +96,14 @@ impl Worker {
             resource: Resource::builder_empty().build(),
             backlog: VecDeque::new(),
             runs: left_over.into_iter().filter(|run| run.failures == 0).map(|run| run.id).collect(),
-            prune_at: FEW_RUNS,
+            prune_at: MIN_RUNS_TO_PRUNE,
             refused: None,
-            next_look: Instant::now(),
-            next_tidy: Instant::now(),
+            next_seal_check: Instant::now(),
+            next_maintenance: Instant::now(),
             storing: FailureLog::default(),
             sealing: FailureLog::default(),
-            tidying: FailureLog::default(),
-            has_told_of_wait: false,
+            maintenance: FailureLog::default(),
+            has_reported_blocking: false,
         })
     }
 
@@ -109,32 +111,34 @@ impl Worker {
         let mut sampler_warning = sampler::environment_warning();
         let mut pause = Duration::ZERO;
         loop {
-            let turn = self.queue.turn(pause);
-            // Not at the start, since the application's log is often set up after the provider.
-            if let Some(warning) = sampler_warning.take_if(|_| !turn.chunks.is_empty() || turn.is_last) {
+            let work = self.queue.next_work(pause);
+            // The warning waits for the first span, because applications often set up their log after the
+            // tracer provider.
+            if let Some(warning) = sampler_warning.take_if(|_| !work.chunks.is_empty() || work.is_last) {
                 tracing::warn!("{warning}");
             }
-            self.resource = turn.resource.unwrap_or(self.resource);
-            self.backlog.extend(turn.chunks);
+            self.resource = work.resource.unwrap_or(self.resource);
+            self.backlog.extend(work.chunks);
             let stored = self.store_backlog().map_err(Arc::new);
-            self.tell(&stored);
-            self.answer(turn.flushes, &stored);
-            self.grant(turn.wishes, &stored);
+            self.report_store_result(&stored);
+            self.answer_flushes(work.flushes, &stored);
+            self.answer_bundle_requests(work.bundle_requests, &stored);
             pause = match stored {
                 Err(_) => RETRY,
-                Ok(()) if turn.is_last => match self.seal_all() {
+                Ok(()) if work.is_last => match self.seal_all() {
                     Err(Error::Store(error)) => {
-                        self.queue.set_trouble(Some(format!("open runs cannot be sealed: {error}")));
+                        self.queue.set_store_failure(Some(format!("open runs cannot be sealed: {error}")));
                         RETRY
                     }
                     sealed => return sealed.map_err(|error| error.to_string()).and(self.refusals()),
                 },
-                Ok(()) => self.keep_time(),
+                Ok(()) => self.do_timed_work(),
             };
         }
     }
 
-    /// A chunk stays until its commit has succeeded. The store knows a span that it gets twice.
+    /// A chunk stays in the backlog until its commit has succeeded. Trying it again is safe, because the
+    /// store drops a span that it already has.
     fn store_backlog(&mut self) -> Result<()> {
         while let Some(chunk) = self.backlog.front() {
             let request = encode::request(&self.resource, &chunk.spans);
@@ -157,22 +161,24 @@ impl Worker {
         Ok(())
     }
 
-    fn tell(&mut self, stored: &Result<(), Arc<Error>>) {
+    /// Logs a failure to store, and passes it on to the queue and the sealer.
+    fn report_store_result(&mut self, stored: &Result<(), Arc<Error>>) {
         self.storing.note("storing spans", stored);
-        let holds_up = self.queue.set_trouble(stored.as_ref().err().map(ToString::to_string));
+        let blocks_application = self.queue.set_store_failure(stored.as_ref().err().map(ToString::to_string));
         let Err(error) = stored else {
-            self.has_told_of_wait = false;
+            self.has_reported_blocking = false;
             return;
         };
         self.sealer.interrupted();
-        // An application that stands still must learn why, even if it shows no log.
-        if holds_up && !std::mem::replace(&mut self.has_told_of_wait, true) {
+        // The application is blocked until the store works again. It may have no logger, so the reason also
+        // goes to standard error, once.
+        if blocks_application && !std::mem::replace(&mut self.has_reported_blocking, true) {
             let _ =
                 writeln!(std::io::stderr(), "spanseal: ending a span waits until it can be stored: {error}");
         }
     }
 
-    fn answer(&mut self, flushes: Vec<mpsc::Sender<Report>>, stored: &Result<(), Arc<Error>>) {
+    fn answer_flushes(&mut self, flushes: Vec<mpsc::Sender<Report>>, stored: &Result<(), Arc<Error>>) {
         if flushes.is_empty() {
             return;
         }
@@ -186,12 +192,14 @@ impl Worker {
         }
     }
 
-    /// No span of these runs is open or queued, so there is nothing for a grace period to wait for.
-    fn grant(&mut self, wishes: Vec<BundleRequest>, stored: &Result<(), Arc<Error>>) {
-        let runs: Vec<_> = wishes.iter().map(|wish| RunId(wish.trace.to_bytes())).collect();
-        // They share one sync. If that fails, each run is tried alone and gets its own error.
+    /// Seals the requested runs and replies with their bundles. All their spans have ended and are stored, so
+    /// there is no need to wait for the grace period.
+    fn answer_bundle_requests(&mut self, requests: Vec<BundleRequest>, stored: &Result<(), Arc<Error>>) {
+        let runs: Vec<_> = requests.iter().map(|request| RunId(request.trace.to_bytes())).collect();
+        // The runs are sealed together, with one sync. If that fails, each is tried alone and gets its own
+        // error.
         let are_sealed = stored.is_ok() && self.sealer.seal(&runs).is_ok();
-        for (wish, run) in wishes.into_iter().zip(runs) {
+        for (request, run) in requests.into_iter().zip(runs) {
             let bundle = stored.clone().map_err(WaitError::Failed).and_then(|()| {
                 let sealed = if are_sealed { Ok(()) } else { self.sealer.seal(&[run]) };
                 sealed.and_then(|()| self.store.bundle(&run.to_string())).map_err(|error| match error {
@@ -199,25 +207,26 @@ impl Worker {
                     error => WaitError::Failed(Arc::new(error)),
                 })
             });
-            (wish.reply)(bundle);
+            (request.reply)(bundle);
         }
     }
 
-    /// Does the work that runs by the clock. Returns how long until there is more.
-    fn keep_time(&mut self) -> Duration {
+    /// Seals the runs that are due, and does the maintenance when that is due. Returns how long the worker
+    /// can sleep.
+    fn do_timed_work(&mut self) -> Duration {
         let now = Instant::now();
-        if now >= self.next_look {
+        if now >= self.next_seal_check {
             let more = self.sealer.seal_due().and_then(|more| self.prune().map(|()| more));
             self.sealing.note("sealing", &more);
             if !matches!(more, Ok(true)) {
-                self.next_look = now + self.store.config().seal.look_interval();
+                self.next_seal_check = now + self.store.config().seal.look_interval();
             }
         }
-        if now >= self.next_tidy {
-            self.next_tidy = now + TIDY_INTERVAL;
-            self.tidy();
+        if now >= self.next_maintenance {
+            self.next_maintenance = now + MAINTENANCE_INTERVAL;
+            self.maintain();
         }
-        self.next_look.saturating_duration_since(Instant::now())
+        self.next_seal_check.saturating_duration_since(Instant::now())
     }
 
     fn prune(&mut self) -> Result<()> {
@@ -225,23 +234,24 @@ impl Worker {
             let mut runs: Vec<_> = self.runs.iter().copied().collect();
             runs.sort_unstable();
             self.runs = self.sealer.open_runs(&runs)?.into_iter().map(|run| run.id).collect();
-            self.prune_at = FEW_RUNS.max(2 * self.runs.len());
+            self.prune_at = MIN_RUNS_TO_PRUNE.max(2 * self.runs.len());
         }
         Ok(())
     }
 
-    fn tidy(&mut self) {
-        let tidied =
+    /// Saves the counts of withheld values, and applies retention.
+    fn maintain(&mut self) {
+        let maintained =
             self.recorder.save_counts().and_then(|()| match self.store.database().lead(Job::Seal)? {
                 true => self.store.apply_retention().map(drop),
                 false => Ok(()),
             });
-        self.tidying.note("retention and counting withheld keys", &tidied);
+        self.maintenance.note("retention and counting withheld keys", &maintained);
     }
 
     fn seal_all(&mut self) -> Result<()> {
         self.sealer.seal(&Vec::from_iter(self.runs.iter().copied()))?;
-        self.tidy();
+        self.maintain();
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! The work that runs by the clock: sealing, retention and saving counts.
+//! The jobs that a server repeats at intervals: saving counts, vouching, sealing and retention.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;

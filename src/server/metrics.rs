@@ -126,8 +126,8 @@ impl Gauges {
             return Ok(());
         }
         if config.delivery.is_some() {
-            let (waiting, since) = undelivered::backlog(tx)?;
-            self.count("delivery_backlog_bundles", "Sealed revisions that wait for delivery", waiting);
+            let undelivered::Backlog { bundles, since } = undelivered::backlog(tx)?;
+            self.count("delivery_backlog_bundles", "Sealed revisions that wait for delivery", bundles);
             self.seconds("delivery_lag_seconds", "How long the oldest of them has waited", age(since));
         }
         let head = ledger::head(tx)?;

@@ -46,9 +46,10 @@ struct Shared {
     metrics: Metrics,
     recorder: Recorder,
     draining: AtomicBool,
-    /// A write has failed since the sealer last looked.
+    /// Whether a write has failed since the sealer last checked. Runs may then look quiet only because their
+    /// spans could not be stored, so the sealer restarts its timers.
     interrupted: AtomicBool,
-    /// There is something new in the queue.
+    /// Wakes the forwarder when copies may have been added to the queue.
     queued: Notify,
 }
 
@@ -97,7 +98,8 @@ impl Server {
             config.api.tls.as_ref(),
         )
         .await?;
-        // The probes say nothing that a web page could use, and Kubernetes reaches them under any host name.
+        // The health probes are added outside the API's check of `Host` and `Origin`: they reveal nothing
+        // that a web page could use, and Kubernetes reaches them under any host name.
         let api = api::router(shared.store.clone(), probes::metrics(shared.clone()))?
             .merge(probes::health(shared.clone()));
 
@@ -137,7 +139,8 @@ impl Server {
         self.shared.draining.store(true, Ordering::Relaxed);
     }
 
-    /// Answers the requests under way, then gives the queue a last chance. Open runs stay in the store.
+    /// Answers the requests under way, stops the jobs, and lets the forwarder send for a few more seconds.
+    /// Open runs stay in the store.
     pub(crate) async fn stop(self) {
         for tasks in [self.listeners, self.jobs, self.forwarder] {
             tasks.finish().await;

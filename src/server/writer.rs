@@ -1,4 +1,5 @@
-//! The one thread that stores requests. Those that arrive during a sync share the next one.
+//! The one thread that stores requests. All requests that arrive while it waits for the disk go into the next
+//! transaction together, and so share one sync.
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
@@ -43,16 +44,16 @@ impl Writer {
     pub(super) fn start(shared: Arc<Shared>, tasks: &Tasks) -> Result<Self, Error> {
         let (sender, receiver) = mpsc::channel();
         tasks.spawn_thread("writer", move || {
-            let mut trouble = FailureLog::default();
+            let mut failures = FailureLog::default();
             while let Ok(first) = receiver.recv() {
                 let (batches, waiters) = std::iter::once(first).chain(receiver.try_iter()).unzip();
-                commit(&shared, batches, waiters, &mut trouble);
+                commit(&shared, batches, waiters, &mut failures);
             }
         })?;
         Ok(Self(sender))
     }
 
-    /// Returns after the sync.
+    /// Stores the batch, and returns once it is on disk.
     pub(super) async fn write(&self, batch: Batch, reservation: Reservation) -> Result<Stored, NotStored> {
         if batch.parts.is_empty() && batch.copies.is_empty() {
             return Ok(Stored::of(&batch));
@@ -69,7 +70,7 @@ impl Stored {
     }
 }
 
-fn commit(shared: &Shared, mut batches: Vec<Batch>, waiters: Vec<Waiter>, trouble: &mut FailureLog) {
+fn commit(shared: &Shared, mut batches: Vec<Batch>, waiters: Vec<Waiter>, failures: &mut FailureLog) {
     let queue = shared.store.config().exporters.any().map(|exporter| exporter.sending_queue);
     let result = shared.recorder.commit(&mut batches, queue);
     // Damage to one run must not fail the requests that happened to come with it.
@@ -77,12 +78,13 @@ fn commit(shared: &Shared, mut batches: Vec<Batch>, waiters: Vec<Waiter>, troubl
         return batches
             .into_iter()
             .zip(waiters)
-            .for_each(|(batch, waiter)| commit(shared, vec![batch], vec![waiter], trouble));
+            .for_each(|(batch, waiter)| commit(shared, vec![batch], vec![waiter], failures));
     }
-    trouble.note("storing spans", &result);
+    failures.note("storing spans", &result);
     match result {
         Ok(_) => shared.queued.notify_one(),
-        // Other runs could be heard all along.
+        // Damage affects only one run. Spans of other runs could still be stored, so the sealer need not
+        // restart its timers.
         Err(Error::Store(StoreError::Damaged(_))) => {}
         Err(_) => shared.interrupted.store(true, Ordering::Relaxed),
     }

@@ -28,12 +28,20 @@ pub(super) trait Backend: Send + Sync {
         Ok(0)
     }
 
-    /// Returns when every transaction that has been told [`Found::Absent`] so far has ended.
+    /// Waits for the transactions under way that may be storing parent links, which are those that
+    /// `lock_runs` has answered with [`Found::Absent`].
     fn await_links(&self) -> Result<()>;
 
     fn purge(&self) -> Result<()>;
 
     fn back_up(&self, folder: &Path) -> Result<()>;
+}
+
+/// What to do when the database that is to be opened does not exist.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum IfAbsent {
+    Create,
+    Fail,
 }
 
 /// What a transaction does, and what its commit promises.
@@ -91,31 +99,32 @@ pub(super) trait Connection {
     /// Reserves `count` consecutive ids in the vault, and returns the first.
     fn reserve_vault_ids(&mut self, count: usize) -> Result<i64>;
 
-    /// Which rows of `counters` this connection adds to. No other connection that is open has the same.
+    /// A number that no other open connection has. Each connection adds to its own rows of `counters`, so
+    /// that writers do not wait for each other there.
     fn slot(&self) -> i64;
 
     /// Locks the runs until the end of the transaction. They must be sorted by id.
     fn lock_runs(&mut self, runs: &[WantedRun]) -> Result<Vec<Found>>;
 
-    /// Keeps the records of traces that are not runs.
+    /// Stores parent links, for traces that are not runs. See [`super::parent_links`].
     fn put_links(&mut self, links: &[ParentLinks<&[u8]>], now: Millis) -> Result<()>;
 
-    /// The records kept for `traces`, oldest first.
+    /// The parent links that are stored for `traces`, oldest first.
     fn links(&mut self, traces: &[RunId]) -> Result<Vec<ParentLinks>>;
 
     /// Stores `values` one after another outside the tables, and returns the first one's address.
     /// `None` means that they are better kept in their rows.
-    fn spill(&mut self, _stream: Stream, _values: &[&[u8]]) -> Result<Option<i64>> {
+    fn store_outside(&mut self, _stream: Stream, _values: &[&[u8]]) -> Result<Option<i64>> {
         Ok(None)
     }
 
-    /// Appends a value that was spilled to `out`.
-    fn fetch(&mut self, _extent: Extent, _out: &mut Vec<u8>) -> Result<()> {
+    /// Reads a value that is stored outside the tables, and appends it to `out`.
+    fn read_outside(&mut self, _extent: Extent, _out: &mut Vec<u8>) -> Result<()> {
         Err(Error::damaged("a row points outside the database"))
     }
 
-    /// Frees spilled values whose rows this transaction deletes.
-    fn release(&mut self, _stream: Stream, _extents: &[Extent]) -> Result<()> {
+    /// Frees values that are stored outside the tables, and whose rows this transaction deletes.
+    fn release_outside(&mut self, _stream: Stream, _extents: &[Extent]) -> Result<()> {
         Ok(())
     }
 }
@@ -127,7 +136,8 @@ pub(super) struct Script {
     pub(super) postgres: &'static str,
 }
 
-/// A query for the rows with given keys. Its parts are apart, so that each backend can build its best statement.
+/// A query for the rows with given keys. It is given in pieces and not as SQL, so that each backend can build
+/// the statement that suits it.
 #[derive(Clone, Copy)]
 pub(super) struct Lookup<'a> {
     pub(super) columns: &'a str,
@@ -140,7 +150,8 @@ pub(super) struct Lookup<'a> {
 pub(super) enum By<'a> {
     /// A value for each of these columns.
     Equal(&'a [&'a str]),
-    /// The first value of this column, and the first that is too high. The results come in that column's order.
+    /// Two values: the lowest that this column may have, and the upper bound, which is excluded. The results
+    /// come in that column's order.
     Range(&'a str),
 }
 
@@ -187,7 +198,8 @@ pub(crate) fn millis(duration: Duration) -> Millis {
     duration.as_millis().min(1 << 60) as Millis
 }
 
-/// Large values that are deleted at about the same time.
+/// A kind of large value. Each kind goes to files of its own, because values of one kind are deleted at about
+/// the same time, which frees whole files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stream {
     Vault = 1,
@@ -196,7 +208,7 @@ pub(super) enum Stream {
     SetAside = 4,
 }
 
-/// Where a spilled value is.
+/// Where a value is stored outside the tables.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Extent {
     pub(super) address: i64,

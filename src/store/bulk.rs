@@ -6,7 +6,7 @@ use super::backend::{Extent, Param, Row, Stream, row};
 use super::tx::Tx;
 use crate::error::Result;
 
-/// A value as its row has it.
+/// A large value as its row describes it: the bytes themselves, or where to find them.
 pub(super) enum Bulk {
     Inline(Vec<u8>),
     Outside(Extent),
@@ -28,9 +28,10 @@ pub(super) fn extent(row: &dyn Row, first: usize) -> Result<Option<Extent>> {
     Ok(row.get::<Option<i64>>(first + 1)?.map(|address| Extent { address, size }))
 }
 
-/// The three columns for each of `values`.
+/// Stores `values` outside the tables if the backend prefers that, and returns the three columns for the row
+/// of each.
 pub(super) fn place<'v>(tx: &mut Tx, stream: Stream, values: &[&'v [u8]]) -> Result<Vec<[Param<'v>; 3]>> {
-    let mut next = tx.connection.spill(stream, values)?;
+    let mut next = tx.connection.store_outside(stream, values)?;
     let columns = |value: &&'v [u8]| {
         let address = next;
         next = next.map(|address| address + value.len() as i64);
@@ -43,7 +44,7 @@ pub(super) fn place<'v>(tx: &mut Tx, stream: Stream, values: &[&'v [u8]]) -> Res
 pub(super) fn load(tx: &mut Tx, value: Bulk, out: &mut Vec<u8>) -> Result<()> {
     match value {
         Bulk::Inline(bytes) => out.extend(bytes),
-        Bulk::Outside(extent) => tx.connection.fetch(extent, out)?,
+        Bulk::Outside(extent) => tx.connection.read_outside(extent, out)?,
     }
     Ok(())
 }
@@ -56,6 +57,7 @@ pub(super) fn delete<const N: usize>(
     rows: &[[Param; N]],
 ) -> Result<u64> {
     let deleted: Vec<(u64, _)> = tx.all(sql, rows, |row| Ok((row.get(0)?, extent(row, 0)?)))?;
-    tx.connection.release(stream, &deleted.iter().filter_map(|(_, extent)| *extent).collect::<Vec<_>>())?;
+    tx.connection
+        .release_outside(stream, &deleted.iter().filter_map(|(_, extent)| *extent).collect::<Vec<_>>())?;
     Ok(deleted.iter().map(|(size, _)| size).sum())
 }

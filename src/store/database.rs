@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::backend::{Access, Backend, Job};
+use super::backend::{Access, Backend, IfAbsent, Job};
 use super::migrations::{self, VERSION};
 use super::sqlite::Sqlite;
 use super::tx::Tx;
@@ -17,7 +17,7 @@ pub(crate) struct Database(Arc<dyn Backend>);
 impl Database {
     /// Opens a database that exists, and upgrades it if it is of an older version.
     pub(crate) fn open(config: &Config) -> Result<Self> {
-        Self(connect(config, false)?).upgraded(config.role)
+        Self(connect(config, IfAbsent::Fail)?).upgraded(config.role)
     }
 
     /// The same, but an empty database gets its tables, and its first rows from `initialise`.
@@ -25,7 +25,7 @@ impl Database {
         config: &Config,
         initialise: impl FnOnce(&mut Tx) -> Result<()>,
     ) -> Result<Self> {
-        let backend = connect(config, true)?;
+        let backend = connect(config, IfAbsent::Create)?;
         if backend.version()?.is_none() {
             migrations::create(&*backend, initialise)?;
         }
@@ -49,7 +49,8 @@ impl Database {
         Ok(result)
     }
 
-    /// Whether this process is the one to do `job`. If two believe that they are, work is wasted, but none is wrong.
+    /// Whether this process should do `job`, which it takes if no other process has it. This only avoids
+    /// wasted work: the results stay correct if two processes do a job at once.
     pub(crate) fn lead(&self, job: Job) -> Result<bool> {
         self.0.lead(job)
     }
@@ -90,9 +91,9 @@ impl Database {
     }
 }
 
-fn connect(config: &Config, create: bool) -> Result<Arc<dyn Backend>> {
+fn connect(config: &Config, if_absent: IfAbsent) -> Result<Arc<dyn Backend>> {
     match &config.store {
-        None => Ok(Arc::new(Sqlite::open(&config.data, create)?)),
+        None => Ok(Arc::new(Sqlite::open(&config.data, if_absent)?)),
         #[cfg(feature = "server")]
         Some(url) => Ok(Arc::new(super::postgres::Postgres::new(url)?)),
         #[cfg(not(feature = "server"))]

@@ -27,7 +27,7 @@ pub(crate) struct Head {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Position(pub(crate) i64);
 
-/// An entry, and whose it is.
+/// A ledger entry, with the receipt and the run that it stands for.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Entry {
     pub(crate) bytes: LedgerEntry,
@@ -96,7 +96,8 @@ pub(crate) fn append_entries(
     }
     let first = Position::new(head.log, head.size);
     let mut frontier = subtree(tx, head.log, 0..head.size)?;
-    // A damaged node would otherwise be signed into a fork.
+    // Check the stored tree against the last checkpoint. If a node were damaged, the next checkpoint would
+    // contradict those that clients already hold.
     if head.size > 0
         && checkpoint_before(tx, Position(first.0 + 1))?
             .is_none_or(|note| note.checkpoint.head() != frontier.head())
@@ -165,7 +166,8 @@ pub(crate) fn log_size(tx: &mut Tx, log: u32) -> Result<u64> {
     Ok(checkpoint(tx, Position::end_of(log))?.checkpoint.size)
 }
 
-/// The positions of up to two receipts whose ids are in the range.
+/// The positions of the receipts whose ids are in the range. Two at most, which is enough to tell that a
+/// prefix is ambiguous.
 pub(crate) fn receipts_between(tx: &mut Tx, low: &[u8; 16], high: &[u8; 16]) -> Result<Vec<Position>> {
     let sql = "SELECT position FROM receipts_by_id WHERE receipt_id BETWEEN $1 AND $2 LIMIT 2";
     tx.all(sql, &[row![low, high]], |row| row.get(0).map(Position))

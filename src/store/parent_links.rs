@@ -16,7 +16,8 @@ pub(crate) fn of_traces(tx: &mut Tx, traces: &[RunId]) -> Result<Vec<ParentLinks
 }
 
 pub(crate) fn expire(tx: &mut Tx, before: Millis) -> Result<()> {
-    // A backlog goes in portions, each within a statement's time limit.
+    // One call deletes a limited number of rows, so that a large backlog cannot exceed the time limit of a
+    // statement.
     let Some(Some(first)) = tx.first("SELECT min(id) FROM links", [], |row| row.get::<Option<i64>>(0))?
     else {
         return Ok(());

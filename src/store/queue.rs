@@ -52,7 +52,7 @@ pub(crate) fn push(tx: &mut Tx, queue: CopyQueue, copies: &[&ScrubbedCopy]) -> R
     add_to_size(tx, queue, copies.iter().map(|copy| copy.request.len() as i64).sum())
 }
 
-/// The bytes on these shelves.
+/// The total size of the copies in these queues, in bytes.
 pub(crate) fn size(tx: &mut Tx, queues: &[CopyQueue]) -> Result<u64> {
     let names: Vec<_> = queues.iter().map(|queue| row![queue.table()]).collect();
     let slots: Vec<i64> = tx.all("SELECT total FROM counters WHERE name = $1", &names, |row| row.get(0))?;
@@ -85,7 +85,7 @@ pub(crate) fn joined(tx: &mut Tx, queue: CopyQueue, copies: &[QueuedCopy]) -> Re
     for value in values {
         let before = request.len();
         match bulk::load(tx, value, &mut request) {
-            // It must not hold up the copies behind it.
+            // A damaged copy is skipped, or it would block all the copies behind it for ever.
             Err(error @ Error::Store(StoreError::Damaged(_))) => {
                 tracing::error!("a queued copy is lost: {error}");
                 request.truncate(before);
@@ -104,7 +104,7 @@ pub(crate) fn remove(tx: &mut Tx, queue: CopyQueue, copies: &[QueuedCopy]) -> Re
     Ok(size)
 }
 
-/// Moves copies to the end of the other shelf.
+/// Moves copies to the end of another queue. Returns their size.
 pub(crate) fn transfer(tx: &mut Tx, from: CopyQueue, to: CopyQueue, copies: &[QueuedCopy]) -> Result<u64> {
     let read = |copy: &QueuedCopy| {
         Ok(ScrubbedCopy { signal: copy.signal, request: joined(tx, from, std::slice::from_ref(copy))? })

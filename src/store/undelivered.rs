@@ -1,5 +1,8 @@
-//! The seals whose bundles have yet to be delivered: those after a cursor over the ledger, and those
-//! that it has passed and listed. Sealing itself knows nothing of delivery.
+//! Which bundles have yet to be delivered.
+//!
+//! Sealing knows nothing of delivery. The deliverer follows the ledger with a cursor, and *lists* each entry
+//! that it passes in the table `undelivered`, until its bundle has arrived. So a bundle waits if its entry
+//! is either after the cursor or listed.
 
 use super::backend::{Millis, row};
 use super::cursors;
@@ -9,13 +12,13 @@ use super::seals::revision_id;
 use super::tx::Tx;
 use crate::error::Result;
 
-/// Its position is that of the first entry that has not been listed.
+/// The name of the cursor. It points at the first ledger entry that has not been listed.
 const CURSOR: &str = "delivery";
 
 /// A ledger entry that delivery has not looked at yet.
 pub(crate) struct Unlisted {
     position: Position,
-    /// A recorded receipt has none.
+    /// False for a receipt that was made with `record`, which has no run and so no bundle.
     has_bundle: bool,
 }
 
@@ -25,6 +28,14 @@ pub(crate) struct Undelivered {
     pub(crate) position: Position,
     /// When it was listed.
     pub(crate) since: Millis,
+}
+
+/// The bundles that wait for delivery.
+#[derive(Default)]
+pub(crate) struct Backlog {
+    pub(crate) bundles: u64,
+    /// When the oldest was listed.
+    pub(crate) since: Option<Millis>,
 }
 
 /// Up to `limit` entries that the cursor has yet to pass.
@@ -47,7 +58,8 @@ pub(crate) fn list(tx: &mut Tx, entries: &[Unlisted]) -> Result<()> {
     cursors::set(tx, CURSOR, last.position.0 + 1)
 }
 
-/// Those that are due by `now`, and those due after `horizon`, which only a clock step explains.
+/// The bundles that are due by `now`. Also those that are due after `horizon`: no retry is put off for that
+/// long, so the clock must have been set back.
 pub(crate) fn due(tx: &mut Tx, now: Millis, horizon: Millis, limit: usize) -> Result<Vec<Undelivered>> {
     let sql = "SELECT position, since FROM undelivered WHERE due > $1 AND due <= $2 ORDER BY due, position LIMIT $3";
     tx.all(sql, &[row![Millis::MIN, now, limit], row![horizon, Millis::MAX, limit]], |row| {
@@ -74,12 +86,13 @@ pub(crate) fn includes_run(tx: &mut Tx, run: &RunRow) -> Result<bool> {
     Ok(tx.first(sql, revisions, |_| Ok(()))?.is_some())
 }
 
-/// How many bundles wait, and since when the oldest does.
-pub(crate) fn backlog(tx: &mut Tx) -> Result<(u64, Option<Millis>)> {
+pub(crate) fn backlog(tx: &mut Tx) -> Result<Backlog> {
     let cursor = cursor(tx)?;
     let sql = "SELECT (SELECT count(*) FROM undelivered) + (SELECT count(run) FROM ledger WHERE position >= $1), \
                (SELECT since FROM undelivered ORDER BY position LIMIT 1)";
-    Ok(tx.first(sql, row![cursor.0], |row| Ok((row.get(0)?, row.get(1)?)))?.unwrap_or_default())
+    Ok(tx
+        .first(sql, row![cursor.0], |row| Ok(Backlog { bundles: row.get(0)?, since: row.get(1)? }))?
+        .unwrap_or_default())
 }
 
 fn cursor(tx: &mut Tx) -> Result<Position> {

@@ -11,7 +11,8 @@ use super::{Millis, Tx, identity};
 use crate::error::{Error, Result};
 use crate::evidence::{NoteSignature, PublicKey, SignedCheckpoint};
 
-/// How far the search for a checkpoint that all vouchers share goes, when their outages take turns.
+/// The most steps in the search for a checkpoint that every voucher has vouched for. Without a limit,
+/// vouchers that were down at different times could make it long.
 const SEARCH_STEPS: usize = 8;
 
 /// A witness or a timestamp authority, as the store knows it.
@@ -49,7 +50,7 @@ pub(crate) fn vouchers(tx: &mut Tx) -> Result<Vec<Voucher>> {
 
 /// Notes whom the server submits to, so that an export without its configuration knows whom to wait for.
 pub(crate) fn enrol(tx: &mut Tx, names: &[String]) -> Result<()> {
-    // Replicas that start together take turns.
+    // The head's lock makes replicas that start together do this one after another.
     ledger::lock_head(tx)?;
     tx.execute("UPDATE vouchers SET enrolled = 0", &[[]])?;
     tx.execute(
@@ -87,7 +88,7 @@ pub(crate) fn last_checkpoints(tx: &mut Tx, log: u32, after: Option<Position>) -
     Ok(positions)
 }
 
-/// When the first entry of the current log was signed that the checkpoint `latest` does not hold.
+/// When the oldest entry of the current log that is not in the checkpoint `latest` was signed.
 pub(crate) fn unvouched_since(tx: &mut Tx, head: &Head, latest: Option<Position>) -> Result<Option<Millis>> {
     let after = Position::new(head.log, 0).0.max(latest.map_or(0, |latest| latest.0));
     let sql = "SELECT signed FROM checkpoints WHERE position > $1 ORDER BY position LIMIT 1";
@@ -123,7 +124,7 @@ pub(crate) fn checkpoint_for(tx: &mut Tx, entry: Position, key: PublicKey) -> Re
     }
 }
 
-/// The same, with its cosignatures and timestamps.
+/// The checkpoint at `position`, with its cosignatures and timestamps.
 pub(crate) fn vouched(tx: &mut Tx, position: Position) -> Result<Vouched> {
     let note = ledger::checkpoint(tx, position)?;
     let position = Position::new(position.log(), note.checkpoint.size);

@@ -78,7 +78,7 @@ impl IntakeKey {
         Zeroizing::new([&self.public.as_bytes()[..], &self.tags.key()].concat())
     }
 
-    /// What the database keeps, to tell whether a key file is its own.
+    /// A hash that the database keeps, to check that a key file belongs to this store.
     pub(crate) fn fingerprint(&self) -> Hash {
         Hash::of(self.to_bytes())
     }

@@ -34,7 +34,8 @@ enum Party<'c> {
 enum Round {
     /// The checkpoints that are not vouched for yet.
     Pending,
-    /// Those, and witnesses get the newest even if they have cosigned it, to learn whether they are ahead.
+    /// The same, and each witness also gets the newest checkpoint even if it has cosigned it. Its answer
+    /// shows whether it has seen more of the log than the store has.
     Recheck,
 }
 
@@ -89,7 +90,8 @@ impl Vouching {
 
     /// Waits briefly until all have vouched for a checkpoint that holds `entry`, or else for the newest.
     ///
-    /// With their settings it asks them itself, and otherwise leaves that to the server. Returns why it gave up.
+    /// If this process has their settings, it asks them itself. Otherwise it waits for the server to do so.
+    /// Returns the reason if it gave up, and `None` if not.
     pub(crate) fn wait(&self, entry: Option<Position>) -> Result<Option<String>> {
         let settings = &self.config.ledger;
         let head = self.database.with(Access::Read, |tx| ledger::head(tx))?;
@@ -198,7 +200,7 @@ pub(crate) fn lag(tx: &mut Tx, config: &Config) -> Result<Millis> {
     Ok(vouches::unvouched_since(tx, &head, slowest)?.map_or(0, |since| (now - since).max(0)))
 }
 
-/// The `configured` parties, or without any, those of the server.
+/// The parties to wait for: the `configured` ones, or if there are none, those that the last server enrolled.
 fn awaited(tx: &mut Tx, configured: &[String]) -> Result<Vec<Voucher>> {
     let mut known = vouches::vouchers(tx)?;
     if configured.is_empty() {
@@ -234,7 +236,8 @@ fn label(name: &str) -> &str {
 }
 
 impl Party<'_> {
-    /// How the store knows it. A URL is left without what could be a credential.
+    /// The name under which the store keeps its vouches. A URL loses its user, password and query, which
+    /// could hold a credential.
     fn name(self) -> String {
         match self {
             Self::Witness(witness) => witness.key.to_string(),

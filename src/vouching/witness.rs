@@ -15,13 +15,14 @@ use crate::store::ledger::{self, Position};
 use crate::store::vouches::{self, Vouch};
 use crate::store::{Access, Database};
 
-/// Each further try means that another replica was faster.
+/// How often one checkpoint is submitted. A further try is needed when another replica has moved the witness
+/// on meanwhile.
 const TRIES: usize = 4;
 
 enum Reply {
     Cosigned(Vec<NoteSignature>),
-    /// The size that it cosigned last.
-    Has(u64),
+    /// The witness expected another old size: this one, which it cosigned last.
+    LastCosigned(u64),
     Fork,
     /// It lacks the log, or the key that signed.
     Unknown(StatusCode),
@@ -56,7 +57,7 @@ pub(super) fn submit(
                     old = checkpoint.index();
                     continue 'checkpoints;
                 }
-                Reply::Has(size) if size != old => {
+                Reply::LastCosigned(size) if size != old => {
                     // Read after the answer, since another replica may have extended the log meanwhile.
                     let ours = database.with(Access::Read, |tx| ledger::log_size(tx, log))?;
                     if size > ours {
@@ -65,8 +66,9 @@ pub(super) fn submit(
                     old = size;
                 }
                 // Version 1.0 of the protocol reports another root by naming the size that we sent.
-                Reply::Has(_) | Reply::Fork => return halt("has seen other entries in this log"),
-                // It may have dropped a retired key.
+                Reply::LastCosigned(_) | Reply::Fork => return halt("has seen other entries in this log"),
+                // An older checkpoint may be signed by a retired key that the witness no longer accepts. Go
+                // on to the next.
                 Reply::Unknown(_) if checkpoint != newest => continue 'checkpoints,
                 Reply::Unknown(status) => {
                     bail!("it answered {status}; give it the keys that `spanseal ledger key` prints")
@@ -106,9 +108,10 @@ fn ask(
             Reply::Cosigned(lines)
         }
         StatusCode::CONFLICT => {
-            Reply::Has(decimal(body.trim_end()).context("it answered 409 without a size")?)
+            Reply::LastCosigned(decimal(body.trim_end()).context("it answered 409 without a size")?)
         }
-        // With nothing to extend, nothing can be a fork.
+        // This status means a failed consistency proof. From an old size of 0 there is no proof, so it cannot
+        // show a fork.
         StatusCode::UNPROCESSABLE_ENTITY if old > 0 => Reply::Fork,
         StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => Reply::Unknown(status),
         _ => bail!("it answered {status}"),

@@ -1,4 +1,4 @@
-//! The places that take bundles.
+//! Where bundles are delivered: a folder, or an S3-compatible bucket.
 
 use std::path::PathBuf;
 
@@ -90,7 +90,8 @@ fn bucket(settings: &Bucket) -> anyhow::Result<AmazonS3> {
     let url = endpoint.as_deref().unwrap_or("https://s3.amazonaws.com").parse();
     let url = url.context("`endpoint` must be a URL such as https://s3.example.com")?;
     let client = http_client(&url, &settings.tls, settings.timeout).context("`endpoint`")?;
-    // Retrying is the deliverer's work, so that one upload cannot hold up a round.
+    // The S3 client does not retry. The deliverer does that in a later round, so that one upload cannot hold
+    // up the others.
     let once = RetryConfig { max_retries: 0, ..RetryConfig::default() };
     Ok(builder.with_http_connector(Connector(client)).with_retry(once).build()?)
 }

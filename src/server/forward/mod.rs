@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 pub(super) use self::transport::RawCodec;
-use self::transport::{NotSent, Transport};
+use self::transport::{NotSent, RetryLater, Transport};
 use super::{Shared, with_store};
 use crate::capture::ScrubbedCopy;
 use crate::config::{Exporter, Exporters, Queue};
@@ -20,22 +20,25 @@ use crate::failure_log::FailureLog;
 use crate::operations::Store;
 use crate::otlp::{Signal, envelope};
 use crate::random::Random;
-use crate::store::queue;
-use crate::store::queue::{CopyQueue, QueuedCopy};
+use crate::store::queue::{self, CopyQueue, QueuedCopy};
 use crate::store::{Access, Job};
 
-/// Small copies are joined up to this size, and this many bytes are under way at once.
-const JOINED: usize = 1 << 20;
-const ROUND: u64 = 2 << 20;
+/// Small copies are joined into requests of up to this size.
+const MAX_JOINED_BYTES: usize = 1 << 20;
+/// About how many bytes one round sends at the same time.
+const ROUND_BYTES: u64 = 2 << 20;
 
-/// How long copies gather before a round, and how often the queue is checked for those of other processes.
+/// The wait before a round, in which small copies collect so that they can be joined.
 const LINGER: Duration = Duration::from_millis(50);
+/// How often an empty queue is checked for copies that other processes have added.
 const POLL: Duration = Duration::from_millis(500);
-const LAST_CHANCE: Duration = Duration::from_secs(3);
+/// How long sending goes on after the server was told to stop.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 
-/// An invalid request is not halved below this size, or a receiver that refuses everything would get every span alone.
-const SMALLEST_SUSPECT: usize = 32 << 10;
+/// A request that the next hop calls invalid is halved to find the spans at fault, but not below this size.
+/// Otherwise a next hop that refuses everything would be sent each span on its own.
+const MIN_SPLIT_BYTES: usize = 32 << 10;
 
 pub(super) struct Forwarder {
     transport: Transport,
@@ -44,16 +47,19 @@ pub(super) struct Forwarder {
 }
 
 /// Copies of one signal, as one request.
-struct Parcel {
+struct JoinedRequest {
     signal: Signal,
     copies: Vec<QueuedCopy>,
     request: Vec<u8>,
 }
 
-/// Why a round has to be repeated, and the pause that the next hop asked for.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Later(String, Option<Duration>);
+/// What one round takes from the queue.
+#[derive(Default)]
+struct Taken {
+    requests: Vec<JoinedRequest>,
+    /// The size of the copies that were dropped to keep the queue within its limit.
+    dropped_bytes: u64,
+}
 
 impl Forwarder {
     pub(super) fn new(exporters: &Exporters, shared: Arc<Shared>) -> anyhow::Result<Option<Self>> {
@@ -73,26 +79,26 @@ impl Forwarder {
     pub(super) async fn run(self, stop: CancellationToken) {
         stop.run_until_cancelled(self.forward()).await;
         let _ =
-            timeout(LAST_CHANCE, async { while self.round().await.is_ok_and(|bytes| bytes > 0) {} }).await;
+            timeout(SHUTDOWN_GRACE, async { while self.round().await.is_ok_and(|bytes| bytes > 0) {} }).await;
     }
 
     async fn forward(&self) {
         let retry = self.settings.retry_on_failure;
-        let (mut pause, mut trouble) = (retry.initial_interval, FailureLog::default());
+        let (mut pause, mut failures) = (retry.initial_interval, FailureLog::default());
         loop {
             let result = self.round().await;
-            trouble.note("forwarding", &result);
+            failures.note("forwarding", &result);
             match result {
                 Ok(bytes) => {
                     pause = retry.initial_interval;
                     if bytes == 0 {
                         let _ = timeout(POLL, self.shared.queued.notified()).await;
                     }
-                    if bytes < JOINED {
+                    if bytes < MAX_JOINED_BYTES {
                         sleep(LINGER).await;
                     }
                 }
-                Err(Later(_, asked)) => {
+                Err(RetryLater { pause: asked, .. }) => {
                     self.shared.metrics.forward_retries.inc_by(1);
                     let [jitter] = Random::default().bytes().unwrap_or([128]);
                     sleep(
@@ -109,25 +115,26 @@ impl Forwarder {
     }
 
     /// Sends the oldest copies. Returns their size.
-    async fn round(&self) -> Result<usize, Later> {
-        let failed = |error: crate::error::Error| Later(error.to_string(), None);
+    async fn round(&self) -> Result<usize, RetryLater> {
         let queue = self.settings.sending_queue;
-        let (parcels, dropped) =
-            with_store(&self.shared.store, move |store| take(store, queue)).await.map_err(failed)?;
-        self.shared.metrics.dropped_bytes.inc_by(dropped);
-        let size = parcels.iter().map(|parcel| parcel.request.len()).sum();
+        let Taken { requests, dropped_bytes } =
+            with_store(&self.shared.store, move |store| take(store, queue))
+                .await
+                .map_err(RetryLater::because)?;
+        self.shared.metrics.dropped_bytes.inc_by(dropped_bytes);
+        let size = requests.iter().map(|joined| joined.request.len()).sum();
 
-        let sends = parcels.into_iter().map(async |parcel| {
-            Ok((self.deliver(parcel.signal, parcel.request.into()).await?, parcel.copies))
+        let sends = requests.into_iter().map(async |joined| {
+            Ok((self.deliver(joined.signal, joined.request.into()).await?, joined.copies))
         });
-        let (mut done, mut refused, mut later) = (Vec::new(), Vec::new(), None);
+        let (mut done, mut refused, mut retry) = (Vec::new(), Vec::new(), None);
         for result in futures_util::future::join_all(sends).await {
             match result {
                 Ok((parts, copies)) => {
                     refused.extend(parts);
                     done.extend(copies);
                 }
-                Err(failure) => later = Some(failure),
+                Err(failure) => retry = Some(failure),
             }
         }
         if !done.is_empty() {
@@ -137,13 +144,13 @@ impl Forwarder {
                     queue::push(tx, CopyQueue::SetAside, &refused.iter().collect::<Vec<_>>())
                 })
             };
-            with_store(&self.shared.store, finish).await.map_err(failed)?;
+            with_store(&self.shared.store, finish).await.map_err(RetryLater::because)?;
         }
-        later.map_or(Ok(size), Err)
+        retry.map_or(Ok(size), Err)
     }
 
-    /// Returns the parts of the request that are refused for good.
-    async fn deliver(&self, signal: Signal, request: Bytes) -> Result<Vec<ScrubbedCopy>, Later> {
+    /// Sends one request, in halves if need be. Returns the parts of it that the next hop refuses for good.
+    async fn deliver(&self, signal: Signal, request: Bytes) -> Result<Vec<ScrubbedCopy>, RetryLater> {
         let metrics = &self.shared.metrics;
         let (mut pending, mut refused) = (vec![request], Vec::new());
         while let Some(request) = pending.pop() {
@@ -153,9 +160,9 @@ impl Forwarder {
                     metrics.rejected_downstream.inc_by(rejected);
                     continue;
                 }
-                Err(NotSent::Later(answer, pause)) => return Err(Later(answer, pause)),
+                Err(NotSent::Retry(failure)) => return Err(failure),
                 Err(NotSent::TooLarge(answer)) => (answer, true),
-                Err(NotSent::Invalid(answer)) => (answer, request.len() > SMALLEST_SUSPECT),
+                Err(NotSent::Invalid(answer)) => (answer, request.len() > MIN_SPLIT_BYTES),
                 Err(NotSent::Refused(answer)) => (answer, false),
             };
             let halves = may_split.then(|| envelope::split(&request, request.len() / 2).ok()).flatten();
@@ -178,10 +185,11 @@ impl Forwarder {
     }
 }
 
-/// The next parcels, and how many bytes were dropped to keep the shelves within their size.
-fn take(store: &Store, settings: Queue) -> Result<(Vec<Parcel>, u64)> {
+/// Reads the oldest copies and joins them into requests. With `drop_oldest`, it first deletes what exceeds
+/// the size of the queue.
+fn take(store: &Store, settings: Queue) -> Result<Taken> {
     if !store.database().lead(Job::Forward)? {
-        return Ok((Vec::new(), 0));
+        return Ok(Taken::default());
     }
     let mut dropped = 0;
     for queue in [CopyQueue::SetAside, CopyQueue::Outgoing].into_iter().filter(|_| settings.drop_oldest) {
@@ -198,11 +206,11 @@ fn take(store: &Store, settings: Queue) -> Result<(Vec<Parcel>, u64)> {
     }
     let mut tx = store.database().begin(Access::Read)?;
     let mut groups: Vec<(Signal, usize, Vec<QueuedCopy>)> = Vec::new();
-    for copy in queue::oldest(&mut tx, CopyQueue::Outgoing, ROUND)? {
+    for copy in queue::oldest(&mut tx, CopyQueue::Outgoing, ROUND_BYTES)? {
         match groups
             .iter_mut()
             .rfind(|(signal, ..)| *signal == copy.signal)
-            .filter(|(_, size, _)| size + copy.size <= JOINED)
+            .filter(|(_, size, _)| size + copy.size <= MAX_JOINED_BYTES)
         {
             Some((_, size, copies)) => {
                 *size += copy.size;
@@ -211,10 +219,10 @@ fn take(store: &Store, settings: Queue) -> Result<(Vec<Parcel>, u64)> {
             None => groups.push((copy.signal, copy.size, vec![copy])),
         }
     }
-    let parcel = |(signal, _, copies): (_, _, Vec<_>)| {
-        Ok(Parcel { signal, request: queue::joined(&mut tx, CopyQueue::Outgoing, &copies)?, copies })
+    let join = |(signal, _, copies): (_, _, Vec<_>)| {
+        Ok(JoinedRequest { signal, request: queue::joined(&mut tx, CopyQueue::Outgoing, &copies)?, copies })
     };
-    let parcels = groups.into_iter().map(parcel).collect::<Result<_>>()?;
+    let requests = groups.into_iter().map(join).collect::<Result<_>>()?;
     tx.commit()?;
-    Ok((parcels, dropped))
+    Ok(Taken { requests, dropped_bytes: dropped })
 }

@@ -34,10 +34,11 @@ enum Route {
     Grpc(Channel),
 }
 
-/// Why the next hop did not take a request. The texts are ours, since its own could be anything.
+/// Why the next hop did not take a request. The texts are written here and never quote the next hop's reply,
+/// which could hold anything.
 pub(super) enum NotSent {
-    /// With the pause that it asked for.
-    Later(String, Option<Duration>),
+    /// The same request may succeed later.
+    Retry(RetryLater),
     /// Smaller requests may succeed.
     TooLarge(String),
     /// A part of it may be at fault. Some receivers also say this of a request that is too large.
@@ -45,7 +46,22 @@ pub(super) enum NotSent {
     Refused(String),
 }
 
-/// Passes messages that are encoded already.
+/// A failure that may pass, so that the same copies are sent again.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}")]
+pub(super) struct RetryLater {
+    cause: String,
+    /// How long the next hop asked us to wait.
+    pub(super) pause: Option<Duration>,
+}
+
+impl RetryLater {
+    pub(super) fn because(cause: impl ToString) -> Self {
+        Self { cause: cause.to_string(), pause: None }
+    }
+}
+
+/// A gRPC codec that passes bytes through, for messages that are encoded already.
 #[derive(Clone, Copy)]
 pub(in crate::server) struct RawCodec;
 
@@ -125,7 +141,7 @@ impl Transport {
         signal: Signal,
         request: Bytes,
     ) -> Result<Bytes, NotSent> {
-        let later = |error: anyhow::Error| NotSent::Later(format!("{error:#}"), None);
+        let retry_later = |error: anyhow::Error| NotSent::Retry(RetryLater::because(format!("{error:#}")));
         let mut url = base.clone();
         url.set_path(&format!("{}/v1/{}", base.path().trim_end_matches('/'), signal.name()));
         let post =
@@ -134,17 +150,18 @@ impl Transport {
             Compression::None => post.body(request),
             Compression::Gzip => post
                 .header(CONTENT_ENCODING, "gzip")
-                .body(gzip(&request).map_err(|error| later(error.into()))?),
+                .body(gzip(&request).map_err(|error| retry_later(error.into()))?),
             Compression::Zstd => post
                 .header(CONTENT_ENCODING, "zstd")
-                .body(zstd::bulk::compress(&request, 1).map_err(|error| later(error.into()))?),
+                .body(zstd::bulk::compress(&request, 1).map_err(|error| retry_later(error.into()))?),
         };
-        let response = post.send().await.map_err(|error| later(error.without_url().into()))?;
+        let response = post.send().await.map_err(|error| retry_later(error.without_url().into()))?;
         let answer = format!("HTTP {}", response.status());
         match response.status().as_u16() {
             200..300 => Ok(client::body(response, MAX_REPLY).await.unwrap_or_default().into()),
             429 | 502 | 503 | 504 => {
-                Err(NotSent::Later(answer, response.headers().get(RETRY_AFTER).and_then(retry_after)))
+                let pause = response.headers().get(RETRY_AFTER).and_then(retry_after);
+                Err(NotSent::Retry(RetryLater { cause: answer, pause }))
             }
             413 => Err(NotSent::TooLarge(answer)),
             400 => Err(NotSent::Invalid(answer)),
@@ -177,7 +194,7 @@ fn not_sent(status: Status) -> NotSent {
     // A status with a source was made on our side, for a connection that failed.
     if let Some(source) = std::error::Error::source(&status) {
         let cause = std::iter::successors(Some(source), |error| error.source()).last().unwrap_or(source);
-        return NotSent::Later(cause.to_string(), None);
+        return NotSent::Retry(RetryLater::because(cause));
     }
     let answer = format!("gRPC {:?}", status.code());
     let retry = status.get_details_retry_info();
@@ -191,7 +208,9 @@ fn not_sent(status: Status) -> NotSent {
         | Code::OutOfRange
         | Code::Unavailable
         | Code::DataLoss
-        | Code::ResourceExhausted => NotSent::Later(answer, retry.and_then(|retry| retry.retry_delay)),
+        | Code::ResourceExhausted => {
+            NotSent::Retry(RetryLater { cause: answer, pause: retry.and_then(|retry| retry.retry_delay) })
+        }
         Code::InvalidArgument => NotSent::Invalid(answer),
         _ => NotSent::Refused(answer),
     }

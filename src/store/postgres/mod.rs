@@ -66,7 +66,8 @@ impl Backend for Postgres {
             jobs.remove(&job);
         }
         let (permit, session, taken) = self.pool.take(Access::Write, |session| {
-            // In one statement, so that no process can stop with the job and without the lease.
+            // The lock and its timeout are set in one statement. Otherwise a process that hung between the
+            // two would keep the job for ever.
             session.number(&format!(
                 "SELECT count(set_config('idle_session_timeout', '{}', false)) WHERE pg_try_advisory_lock({}, {})",
                 LEASE.as_millis(),
@@ -82,7 +83,8 @@ impl Backend for Postgres {
     }
 
     fn incarnation(&self) -> Result<i64> {
-        // A failover or a restore of files brings another start time, and a restored dump brings other tables.
+        // The sum changes in each case: a failover or a restore of files changes the server's start time, and
+        // restoring a dump gives the table a new id.
         let sql = "SELECT (date_part('epoch', pg_postmaster_start_time()) * 1e6)::bigint + 'head'::regclass::oid::bigint";
         let (permit, session, incarnation) = self.pool.take(Access::Write, |session| session.number(sql))?;
         permit.put_back(session);

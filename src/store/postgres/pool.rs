@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::session::{PROMPT, Session};
+use super::session::{SHORT_TIMEOUT, Session};
 use super::target::Target;
 use crate::error::{Result, StoreError};
 use crate::store::Access;
@@ -14,7 +14,7 @@ const SIZE: usize = 8;
 const READERS: usize = SIZE - 2;
 
 /// A connection that has not been needed for this long is closed.
-const UNNEEDED: Duration = Duration::from_secs(30);
+const MAX_IDLE: Duration = Duration::from_secs(30);
 
 pub(super) struct Pool {
     pub(super) target: Target,
@@ -26,7 +26,7 @@ pub(super) struct Pool {
 struct State {
     /// The most recently used is the last.
     idle: Vec<Session>,
-    lent: usize,
+    in_use: usize,
 }
 
 /// The right to use a connection.
@@ -37,7 +37,8 @@ impl Pool {
         Self { target, state: Mutex::default(), returned: Condvar::new() }
     }
 
-    /// A connection on which `first` has succeeded. That must be harmless to repeat.
+    /// Takes a connection and runs `first` on it. If that fails on an idle connection, it is run again on a
+    /// new one, so it must be harmless to repeat.
     pub(super) fn take<T>(
         &self,
         access: Access,
@@ -45,24 +46,27 @@ impl Pool {
     ) -> Result<(Permit<'_>, Session, T)> {
         let limit = if access == Access::Read { READERS } else { SIZE };
         let mut state = self.state.lock();
-        if self.returned.wait_while_for(&mut state, |state| state.lent >= limit, PROMPT).timed_out() {
+        if self.returned.wait_while_for(&mut state, |state| state.in_use >= limit, SHORT_TIMEOUT).timed_out()
+        {
             return Err(StoreError::Unavailable("every connection to PostgreSQL is busy".into()).into());
         }
-        state.lent += 1;
-        state.idle.retain(|session| session.last_used.elapsed() < UNNEEDED);
+        state.in_use += 1;
+        state.idle.retain(|session| session.last_used.elapsed() < MAX_IDLE);
         let idle = state.idle.pop();
         drop(state);
         let permit = Permit(self);
 
         if let Some(mut session) = idle {
             let asked = Instant::now();
-            session.patience = PROMPT;
+            session.answer_timeout = SHORT_TIMEOUT;
             match first(&mut session) {
                 Ok(result) => return Ok((permit, session, result)),
                 Err(error) => {
-                    // After a restart the others are as dead, and a new one works. A database that hangs is not asked twice.
+                    // If the database was restarted, the other idle connections are dead too, and a new one
+                    // will work. If the failure took long, the database hangs, and a second try would only
+                    // double the wait.
                     self.state.lock().idle.clear();
-                    if asked.elapsed() > PROMPT / 4 {
+                    if asked.elapsed() > SHORT_TIMEOUT / 4 {
                         return Err(error);
                     }
                 }
@@ -85,7 +89,7 @@ impl Permit<'_> {
 
 impl Drop for Permit<'_> {
     fn drop(&mut self) {
-        self.0.state.lock().lent -= 1;
+        self.0.state.lock().in_use -= 1;
         self.0.returned.notify_all();
     }
 }

@@ -17,7 +17,7 @@ use super::wait::wait;
 use crate::error::{Error, Result, StoreError};
 
 /// How long the database may take for what needs no work, such as to begin a transaction.
-pub(super) const PROMPT: Duration = Duration::from_secs(10);
+pub(super) const SHORT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How long a process that starts waits for another one's migration.
 const MIGRATION_WAIT: Duration = Duration::from_secs(600);
@@ -28,8 +28,9 @@ const PIPELINE: usize = 128;
 /// The driver's buffers never shrink, so a connection that has carried this many bytes at once is not kept.
 const LARGE: usize = 4 << 20;
 
-/// Every statement is written for an index, and a plan made while a table was small must stay good.
-/// A replica that has vanished is noticed within half a minute, and its locks are freed.
+/// The settings of every connection. The first ones make the planner always use an index: every statement is
+/// written for one, and a plan that was made while a table was small must stay good as it grows. The timeouts
+/// make the database notice within half a minute that a replica has vanished, and free its locks.
 const SETTINGS: &str = "SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off; \
     SET enable_mergejoin = off; SET enable_memoize = off; SET jit = off; SET max_parallel_workers_per_gather = 0; \
     SET plan_cache_mode = force_generic_plan; SET lock_timeout = '5s'; SET tcp_user_timeout = '20s'; \
@@ -39,14 +40,15 @@ const SETTINGS: &str = "SET enable_seqscan = off; SET enable_bitmapscan = off; S
 const SPACE: &str =
     "SELECT coalesce((SELECT oid::int FROM pg_namespace WHERE nspname = current_schema()), 0)";
 
-/// The numbers of advisory locks. Those below are the jobs'.
+/// The numbers of advisory locks. Lower numbers are those of [`Job`](crate::store::Job).
 #[derive(Clone, Copy)]
 pub(super) enum Lock {
     /// Held by the transaction that makes or changes the tables.
     Migration = 1000,
-    /// From here on, one for each connection, held for as long as it creates_run.
+    /// The first of a range. Each connection holds one of them for as long as it is open, which gives it its
+    /// slot.
     Slot = 1_000_000,
-    /// From here on, one for each slot, held by a transaction that may write links.
+    /// The first of a range, with one for each slot. A transaction holds it while it may write parent links.
     Linking = 2_000_000,
 }
 
@@ -54,16 +56,17 @@ type Driver = Pin<Box<dyn Future<Output = Result<(), tokio_postgres::Error>> + S
 
 pub(super) struct Session {
     client: Client,
-    /// Moves the bytes while someone waits. After any failure it is gone, which closes the connection.
+    /// The future that does the connection's I/O. It is polled only while a caller waits for an answer. Any
+    /// failure drops it, which closes the connection.
     driver: Option<Driver>,
     statements: HashMap<String, Vec<(Vec<Type>, Statement)>>,
-    /// How long the database may stay silent.
-    pub(super) patience: Duration,
+    /// How long to wait for the database to send anything, before the connection is given up.
+    pub(super) answer_timeout: Duration,
     /// The first key of every advisory lock.
     pub(super) space: i64,
     /// A small number that no other live connection has.
     pub(super) slot: i64,
-    /// Ids that no other connection gets.
+    /// Vault ids that are reserved for this connection, and not used yet.
     pub(super) ids: Range<i64>,
     pub(super) last_used: Instant,
     /// The size of the largest statement or row so far.
@@ -77,9 +80,9 @@ impl Session {
         let connect =
             async |mode: SslMode| target.config.clone().ssl_mode(mode).connect(connector.clone()).await;
         let connected = wait(
-            PROMPT.max(target.config.get_connect_timeout().map_or(PROMPT, |limit| *limit * 2)),
+            SHORT_TIMEOUT.max(target.config.get_connect_timeout().map_or(SHORT_TIMEOUT, |limit| *limit * 2)),
             async {
-                match (connect(target.tls.modes.0).await, target.tls.modes.1) {
+                match (connect(target.tls.first_mode).await, target.tls.fallback_mode) {
                     (Err(error), Some(other)) if may_be_about_tls(&error) => {
                         connect(other).await.map_err(|_| error)
                     }
@@ -108,7 +111,7 @@ impl Session {
             client,
             driver: Some(Box::pin(connection)),
             statements: HashMap::default(),
-            patience: PROMPT,
+            answer_timeout: SHORT_TIMEOUT,
             space: 0,
             slot: 0,
             ids: 0..0,
@@ -166,9 +169,9 @@ impl Session {
             return Ok(None);
         }
         // Another process may be migrating the store, and keeps the table locked until it commits.
-        let patience = std::mem::replace(&mut self.patience, MIGRATION_WAIT);
+        let answer_timeout = std::mem::replace(&mut self.answer_timeout, MIGRATION_WAIT);
         let version = self.number("SET LOCAL lock_timeout = 0; SELECT version FROM identity");
-        self.patience = patience;
+        self.answer_timeout = answer_timeout;
         version.map(Some)
     }
 
@@ -208,18 +211,19 @@ impl Session {
         Ok(())
     }
 
-    /// A failure ends the session. So nothing is ever committed after one, and no answer is left unread.
+    /// Runs `work` on the connection. Any failure closes the connection, so that nothing can be committed
+    /// after an error, and no later statement reads an earlier one's answer.
     fn drive<T>(&mut self, work: impl AsyncFnOnce(&Client) -> Result<T>) -> Result<T> {
         let lost = || Error::from(StoreError::Unavailable("the connection to PostgreSQL was lost".into()));
         let mut driver = self.driver.take().ok_or_else(lost)?;
-        let done = wait(self.patience, async {
+        let done = wait(self.answer_timeout, async {
             match select(pin!(work(&self.client)), &mut driver).await {
                 Either::Left((result, _)) => result,
                 Either::Right((ended, _)) => Err(ended.map_or_else(Error::from, |()| lost())),
             }
         })?;
         let silent =
-            || StoreError::Unavailable(format!("PostgreSQL has not answered for {:?}", self.patience));
+            || StoreError::Unavailable(format!("PostgreSQL has not answered for {:?}", self.answer_timeout));
         let result = done.ok_or_else(silent)??;
         (self.driver, self.last_used) = (Some(driver), Instant::now());
         Ok(result)

@@ -4,7 +4,7 @@ use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
 use tokio_postgres::config::Host;
 
-use super::session::{PROMPT, explain};
+use super::session::{SHORT_TIMEOUT, explain};
 use super::tls::Tls;
 use crate::config::{ConfigError, Secret};
 
@@ -30,7 +30,8 @@ impl Target {
             ));
         }
         let (address, query) = url.split_once('?').unwrap_or((url, ""));
-        // The rest of a password would be taken for the host, and shown in messages.
+        // If a password has an unescaped `@`, its second half would be taken for the host, and be shown in
+        // messages.
         if address.matches('@').count() > 1 || query.contains('@') {
             return Err(wrong(
                 "write `@` as %40 and `?` as %3F in a name or password, or put the password in PGPASSWORD",
@@ -60,7 +61,7 @@ impl Target {
             config.application_name("spanseal");
         }
         if config.get_connect_timeout().is_none() {
-            config.connect_timeout(PROMPT / 2);
+            config.connect_timeout(SHORT_TIMEOUT / 2);
         }
 
         let [mode, roots, certificate, key] = TLS_PARAMETERS.map(|name| {
@@ -74,7 +75,7 @@ impl Target {
         Ok(Self { config, tls })
     }
 
-    /// For messages.
+    /// Where the database is, without any secret, for use in messages.
     pub(super) fn place(&self) -> String {
         let ports = self.config.get_ports();
         let hosts = self.config.get_hosts().iter().enumerate().map(|(index, host)| match host {

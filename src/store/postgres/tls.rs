@@ -17,8 +17,9 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use crate::net::tls::{certificates, provider};
 
 pub(super) struct Tls {
-    /// How to connect, and what to try if that is refused.
-    pub(super) modes: (SslMode, Option<SslMode>),
+    pub(super) first_mode: SslMode,
+    /// What to try if a connection in the first mode is refused.
+    pub(super) fallback_mode: Option<SslMode>,
     roots: Roots,
     checks_name: bool,
     /// Our certificate and its key.
@@ -52,7 +53,7 @@ impl Tls {
             None => usual.filter(|path| path.exists()).map_or(Roots::Unchecked, Roots::File),
         };
         let mode = mode.unwrap_or(if matches!(roots, Roots::System) { "verify-full" } else { "prefer" });
-        let modes = match (mode, &roots) {
+        let (first_mode, fallback_mode) = match (mode, &roots) {
             ("verify-ca" | "verify-full", Roots::Unchecked) => {
                 bail!("sslmode={mode} needs sslrootcert: the file of the server's CA, or `system`")
             }
@@ -66,7 +67,8 @@ impl Tls {
         };
         ensure!(certificate.is_some() == key.is_some(), "sslcert and sslkey are needed together");
         let tls = Self {
-            modes,
+            first_mode,
+            fallback_mode,
             roots: if mode == "disable" { Roots::Unchecked } else { roots },
             checks_name: mode == "verify-full",
             identity: certificate.map(Into::into).zip(key.map(Into::into)).filter(|_| mode != "disable"),
@@ -129,8 +131,9 @@ impl ServerCertVerifier for Verifier {
             now,
             self.algorithms.all,
         ) {
-            // `openssl req -x509` marks a self-signed certificate as a CA, which rustls takes from no server.
-            // Its dates have been checked by then.
+            // `openssl req -x509` marks a self-signed certificate as a CA, and rustls refuses such a
+            // certificate from a server. It is accepted here if it is itself one of the trusted roots. rustls
+            // has checked its dates before it gives this error.
             Err(Error::InvalidCertificate(CertificateError::Other(_))) if trusted.contains(certificate) => {}
             result => result?,
         }

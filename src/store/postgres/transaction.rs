@@ -9,7 +9,7 @@ use tokio_postgres::Statement;
 use tokio_postgres::types::{ToSql, Type};
 
 use super::pool::{Permit, Pool};
-use super::session::{Lock, PROMPT, Session};
+use super::session::{Lock, SHORT_TIMEOUT, Session};
 use super::{batch, values};
 use crate::error::{Error, Result, StoreError};
 use crate::evidence::RunId;
@@ -56,7 +56,7 @@ impl<'p> Transaction<'p> {
              SELECT floor(date_part('epoch', clock_timestamp()) * 1000)::bigint, {version}"
         );
         let (permit, mut session, [began, version]) = pool.take(access, |session| session.numbers(&sql))?;
-        session.patience = Duration::from_secs(statement) + PROMPT / 2;
+        session.answer_timeout = Duration::from_secs(statement) + SHORT_TIMEOUT / 2;
         let mut transaction = Self {
             slot: session.slot,
             session: Some(session),
@@ -198,10 +198,13 @@ impl Connection for Transaction<'_> {
         let opening: Vec<_> =
             traces.iter().filter(|wanted| wanted.create).map(|wanted| &wanted.id.0[..]).collect();
         if opening.len() < traces.len() {
-            // A run that another replica is making cannot be seen yet. Its sealer waits for our links.
+            // Another replica may be creating one of these runs, which this transaction cannot see yet, and
+            // so it will store parent links for that trace. The sealer waits for this lock, so that it does
+            // not miss them.
             self.lock(Lock::Linking as i64 + self.slot)?;
         }
-        // A conflict would use up a number, so that is left for true races.
+        // `ON CONFLICT` alone would use up a number of the sequence for every run that exists. `NOT EXISTS`
+        // avoids that, and leaves only real races to it.
         let create = "INSERT INTO runs (trace) SELECT given FROM unnest($1) given \
                       WHERE NOT EXISTS (SELECT FROM runs WHERE trace = given OFFSET 0) \
                       ON CONFLICT (trace) DO NOTHING RETURNING trace, no";

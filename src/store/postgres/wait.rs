@@ -1,6 +1,8 @@
 //! Waits for the driver's futures on whichever thread uses the store.
 //!
-//! A runtime's own `block_on` panics inside another runtime, and the store cannot know where it is called.
+//! Tokio's `block_on` panics inside another runtime, and the store cannot know where it is called from. So
+//! the calling thread polls the future itself, and a small runtime with one thread watches the sockets and
+//! wakes it.
 
 use std::pin::pin;
 use std::sync::{Arc, LazyLock};
@@ -24,7 +26,8 @@ pub(super) fn wait<T>(silence: Duration, work: impl Future<Output = T>) -> Resul
     let reactor = REACTOR.as_ref().map_err(|error| StoreError::Unavailable(error.to_string()))?;
     let _context = reactor.enter();
     let waker = Waker::from(Arc::new(Unpark(thread::current())));
-    // In a task that has used up its turn, a socket would otherwise never be ready.
+    // Tokio makes sockets report "not ready" once a task has used up its budget. If the caller is such a
+    // task, this would wait for ever without `unconstrained`.
     let mut work = pin!(tokio::task::unconstrained(work));
     let mut timed_out = false;
     loop {

@@ -1,4 +1,8 @@
-//! The parent links of ordinary traces. Nearly all expire unread, so a trace costs no row of its own.
+//! How SQLite stores the parent links of traces that are not runs.
+//!
+//! Nearly all of them expire unread, so a trace gets no row of its own. The links of one commit share a row of
+//! `links`, called a *pack*. To find a trace's packs, pairs of a trace's hash and a pack's id are kept: those
+//! of recent packs in memory, and the others in `link_index`, which is written in sorted batches.
 
 use std::collections::BTreeSet;
 
@@ -9,22 +13,26 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::evidence::RunId;
 use crate::store::backend::{Millis, ParentLinks};
 
-/// How many traces wait before they are indexed.
+/// How many pairs collect in memory before they are written to `link_index`.
 const BATCH: usize = 32_768;
 
 /// A trace's hash, then a pack's id. In big-endian order, these sort by hash, and the first byte is the bucket.
 type Pair = [u8; 12];
 type TraceHash = [u8; 4];
 
-/// The pairs of the packs after the mark. It is read from the table, so it also has those of other processes.
+/// The part of the index that is in memory. It is filled from the table, so it covers other processes' packs
+/// too.
 #[derive(Default)]
-pub(super) struct LinkTail {
+pub(super) struct LinkIndex {
+    /// The pairs of the packs after `last_indexed`.
     pairs: Vec<Pair>,
-    mark: i64,
+    /// The id of the last pack that `link_index` covers.
+    last_indexed: i64,
+    /// The id of the last pack that `pairs` covers.
     newest: i64,
 }
 
-impl LinkTail {
+impl LinkIndex {
     pub(super) fn put(&mut self, db: &Connection, links: &[ParentLinks<&[u8]>], now: Millis) -> Result<()> {
         for links in links.chunks(BATCH / 8) {
             self.catch_up(db)?;
@@ -38,7 +46,8 @@ impl LinkTail {
                 pack.extend_from_slice(&(records.len() as u32).to_le_bytes());
                 pack.extend_from_slice(records);
             }
-            // Ids go on rising when every pack has expired, so that no process takes a new pack for one it has read.
+            // The id comes from a counter and not from the table, so it keeps rising after every pack has
+            // expired. Otherwise another process could mistake a new pack for one that it has already read.
             let mut next_id =
                 db.prepare_cached("UPDATE indexed SET last_link = last_link + 1 RETURNING last_link")?;
             let id: i64 = next_id.query_row([], |row| row.get(0))?;
@@ -59,7 +68,7 @@ impl LinkTail {
             self.pairs.iter().filter(|pair| wanted.contains(&pair[..4])).map(pack_id).collect();
 
         let mut buckets = db.prepare_cached("SELECT pairs FROM link_index WHERE bucket = ?")?;
-        for hashes in hashes.chunk_by(|a, b| a[0] == b[0]).filter(|_| self.mark > 0) {
+        for hashes in hashes.chunk_by(|a, b| a[0] == b[0]).filter(|_| self.last_indexed > 0) {
             let mut rows = buckets.query([hashes[0][0]])?;
             while let Some(row) = rows.next()? {
                 let pairs: &[Pair] = row.get_ref(0)?.as_blob()?.as_chunks().0;
@@ -83,11 +92,12 @@ impl LinkTail {
         Ok(found)
     }
 
+    /// Reads the pairs of the packs that were added since the last call, by any process.
     fn catch_up(&mut self, db: &Connection) -> Result<()> {
-        let mark = db.prepare_cached("SELECT links FROM indexed")?.query_row([], |row| row.get(0))?;
-        if mark != self.mark {
+        let last_indexed = db.prepare_cached("SELECT links FROM indexed")?.query_row([], |row| row.get(0))?;
+        if last_indexed != self.last_indexed {
             self.pairs.clear();
-            (self.mark, self.newest) = (mark, mark);
+            (self.last_indexed, self.newest) = (last_indexed, last_indexed);
         }
         let mut newer = db.prepare_cached("SELECT id, hashes FROM links WHERE id > ?")?;
         let mut rows = newer.query([self.newest])?;

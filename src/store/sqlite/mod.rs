@@ -18,7 +18,7 @@ use parking_lot::{FairMutex, FairMutexGuard, MappedFairMutexGuard, Mutex, RwLock
 
 use self::segments::Segments;
 use self::transaction::{ErasureLock, FILE, Session, Transaction};
-use super::backend::{Access, Backend, Connection, Job};
+use super::backend::{Access, Backend, Connection, IfAbsent, Job};
 use crate::error::{Error, Result, StoreError};
 use crate::files;
 
@@ -47,27 +47,30 @@ pub(super) struct Sqlite {
     writer: FairMutex<Session>,
     /// Each is opened when it is first needed.
     readers: [FairMutex<Option<Session>>; READERS],
-    /// Readers share this lock, and an erasure has it alone. Otherwise an erasure could delete a segment that a
-    /// reader's view still points to, or wait for a reader while it keeps the writer from everyone else.
+    /// Reads take this lock shared, and an erasure takes it exclusively, before it takes the writer. So an
+    /// erasure cannot delete a segment that a read still needs, and does not block other writes while it
+    /// waits for a read.
     erasure_lock: RwLock<()>,
     /// The lock files of the jobs that this process has.
     jobs: Mutex<HashMap<Job, File>>,
 }
 
 impl Sqlite {
-    pub(super) fn open(folder: &Path, create: bool) -> Result<Self> {
-        let writer = if create {
+    pub(super) fn open(folder: &Path, if_absent: IfAbsent) -> Result<Self> {
+        let writer = if if_absent == IfAbsent::Create {
             files::create_private_folder(folder)?;
-            // SQLite does not wait for its turn when it switches a new file to WAL.
+            // Switching a new file to WAL fails at once if another process is doing the same, so processes
+            // take turns here.
             let lock = lock_file(folder, "open")?;
             lock.lock().map_err(Error::file(folder))?;
-            let writer = Session::open(folder, true, WRITER_PRAGMAS)?;
+            let writer = Session::open(folder, IfAbsent::Create, WRITER_PRAGMAS)?;
             drop(lock);
-            // A killed process may have written a commit without syncing it. A resend must not rely on that.
+            // A killed process may have written a commit without syncing it. The checkpoint syncs it now,
+            // since a resent span that is found in that commit would be acknowledged without another write.
             writer.db.execute_batch("PRAGMA wal_checkpoint(PASSIVE)")?;
             writer
         } else if folder.join(FILE).exists() {
-            Session::open(folder, false, WRITER_PRAGMAS)?
+            Session::open(folder, IfAbsent::Fail, WRITER_PRAGMAS)?
         } else {
             return Err(StoreError::Absent(folder.display().to_string()).into());
         };
@@ -85,7 +88,7 @@ impl Sqlite {
         let mut slot = free.unwrap_or_else(|| self.readers[READERS - 1].lock());
         let session = match slot.take() {
             Some(session) => session,
-            None => Session::open(&self.folder, false, READER_PRAGMAS)?,
+            None => Session::open(&self.folder, IfAbsent::Fail, READER_PRAGMAS)?,
         };
         Ok(FairMutexGuard::map(slot, |slot| slot.insert(session)))
     }
@@ -127,12 +130,13 @@ impl Backend for Sqlite {
     }
 
     fn await_links(&self) -> Result<()> {
-        // There is one writer at a time, so they ended before any later run was made.
+        // SQLite has one writer at a time, so any transaction that stored links had ended before the run was
+        // made.
         Ok(())
     }
 
     fn purge(&self) -> Result<()> {
-        // A checkpoint does not wait for one that another process is making.
+        // A checkpoint fails at once while another process makes one, so it is tried several times.
         for _ in 0..100 {
             let is_blocked: bool = {
                 let _no_readers = self.erasure_lock.write();

@@ -9,23 +9,30 @@ use crate::store::backend::{Found, WantedRun};
 /// How many rows wait before they are indexed. This bounds the memory, and the scan that other processes make.
 const BATCH: i64 = 50_000;
 
-/// The runs after the mark. It is read from the table, so it also has those of other processes.
+/// The part of the index that is in memory. It is filled from the table, so it covers other processes' runs
+/// too.
 #[derive(Default)]
-pub(super) struct RunTail {
+pub(super) struct RunIndex {
+    /// The numbers of the runs after `last_indexed`.
     numbers: HashMap<RunId, i64>,
-    mark: i64,
+    /// The number of the last run in `run_index`.
+    last_indexed: i64,
+    /// The number of the last run in `numbers`.
     newest: i64,
 }
 
-impl RunTail {
-    /// The transaction holds the write lock, which is all the locking there is.
+impl RunIndex {
+    /// Finds each run, or gives it the next free number. No row needs locking, since SQLite has one writer at
+    /// a time.
     pub(super) fn find(&mut self, db: &Connection, traces: &[WantedRun]) -> Result<Vec<Found>> {
         self.catch_up(db)?;
         let mut indexed = db.prepare_cached("SELECT no FROM run_index WHERE trace = ?")?;
         let mut free = self.newest + 1..;
         let find = |WantedRun { id: trace, create }: &WantedRun| {
             let stored = match self.numbers.get(trace) {
-                None if self.mark > 0 => indexed.query_row([&trace.0], |row| row.get(0)).optional()?,
+                None if self.last_indexed > 0 => {
+                    indexed.query_row([&trace.0], |row| row.get(0)).optional()?
+                }
                 found => found.copied(),
             };
             let free = || create.then(|| free.next().map(Found::Free)).flatten();
@@ -34,17 +41,19 @@ impl RunTail {
         traces.iter().map(find).collect()
     }
 
+    /// Indexes a batch of runs or of receipts if enough have collected, and reads the runs that were added
+    /// since the last call.
     fn catch_up(&mut self, db: &Connection) -> Result<()> {
         let sql = "SELECT runs, coalesce((SELECT max(no) FROM runs), 0), \
                    coalesce((SELECT max(position) FROM ledger), 0) - receipts FROM indexed";
-        let (mut mark, newest, receipts): (i64, i64, i64) =
+        let (mut last_indexed, newest, receipts): (i64, i64, i64) =
             db.prepare_cached(sql)?.query_row([], |row| row.try_into())?;
-        if newest - mark >= BATCH {
+        if newest - last_indexed >= BATCH {
             db.execute_batch(
                 "INSERT INTO run_index SELECT trace, no FROM runs WHERE no > (SELECT runs FROM indexed) ORDER BY trace;
                  UPDATE indexed SET runs = (SELECT max(no) FROM runs);",
             )?;
-            mark = newest;
+            last_indexed = newest;
         } else if receipts >= BATCH {
             db.execute_batch(
                 "INSERT INTO receipt_index SELECT receipt_id, position FROM ledger
@@ -52,9 +61,9 @@ impl RunTail {
                  UPDATE indexed SET receipts = (SELECT max(position) FROM ledger);",
             )?;
         }
-        if mark != self.mark {
+        if last_indexed != self.last_indexed {
             self.numbers.clear();
-            (self.mark, self.newest) = (mark, mark);
+            (self.last_indexed, self.newest) = (last_indexed, last_indexed);
         }
         if newest > self.newest {
             let mut newer = db.prepare_cached("SELECT trace, no FROM runs WHERE no > ?")?;

@@ -16,11 +16,12 @@ use crate::store::backend::{Extent, Stream};
 
 const FOLDER: &str = "segments";
 
-/// Less than this stays in the database, where it needs no sync of its own.
-const WORTHWHILE: usize = 48 << 10;
+/// Values that together are smaller than this stay in the database, where they need no sync of their own.
+const MIN_BYTES: usize = 48 << 10;
 
-/// A segment takes nothing more once it has this size, so that it can be deleted some day.
-const FULL: u64 = 32 << 20;
+/// Once a segment has this size, a new one is started. Only a segment that is no longer appended to can be
+/// deleted.
+const SEGMENT_BYTES: u64 = 32 << 20;
 
 /// Direct I/O moves whole blocks, from and to memory that is aligned likewise.
 const BLOCK: usize = 4096;
@@ -34,10 +35,26 @@ pub(super) struct Segments {
     buffer: Vec<u8>,
     /// Whether to bypass the page cache. Not every file system lets us.
     direct: bool,
-    /// Whether a segment may have lost its last value.
-    untidy: bool,
-    /// What the current transaction has released, and must be overwritten once it has committed.
-    pub(super) released: Vec<Extent>,
+    /// Whether there may be a segment that no row points to any more, so that the next durable commit should
+    /// look.
+    may_have_unused: bool,
+    /// The values that the current transaction has deleted, and that are overwritten with zeros after its
+    /// commit.
+    pub(super) to_overwrite: Vec<Extent>,
+}
+
+/// How a segment's file is read or written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Io {
+    /// Past the page cache, where the file system allows that.
+    Direct,
+    Cached,
+}
+
+/// An address, taken apart.
+struct Location {
+    segment: i64,
+    offset: u64,
 }
 
 impl Segments {
@@ -46,8 +63,8 @@ impl Segments {
             folder: data.join(FOLDER),
             buffer: Vec::new(),
             direct: cfg!(target_os = "linux"),
-            untidy: true,
-            released: Vec::new(),
+            may_have_unused: true,
+            to_overwrite: Vec::new(),
         }
     }
 
@@ -59,23 +76,24 @@ impl Segments {
         values: &[&[u8]],
     ) -> Result<Option<i64>> {
         let size: usize = values.iter().map(|value| value.len()).sum();
-        if size < WORTHWHILE {
+        if size < MIN_BYTES {
             return Ok(None);
         }
         let mut newest = db.prepare_cached("SELECT no FROM segments WHERE open = ?")?;
         let mut segment: Option<i64> = newest.query_row([stream as i64], |row| row.get(0)).optional()?;
         let (segment, offset) = loop {
-            // The file's own length counts, so bytes of a commit whose fate is unknown are never overwritten.
+            // Append at the file's real end, and not where the rows say that it ends. A commit that reported
+            // a failure may still have reached the disk, and its bytes must not be overwritten.
             let length =
                 segment.and_then(|segment| self.path(segment).metadata().ok()).map(|file| file.len());
             match segment.zip(length) {
-                Some((segment, length)) if length < FULL => {
+                Some((segment, length)) if length < SEGMENT_BYTES => {
                     break (segment, length.next_multiple_of(BLOCK as u64));
                 }
                 _ => segment = Some(self.start(db, stream)?),
             }
         };
-        let written = self.with_file(segment, true, |file, buffer| {
+        let written = self.with_file(segment, Io::Direct, |file, buffer| {
             write(file, offset, values, buffer)
                 .and_then(|()| file.sync_data())
                 .inspect_err(|_| drop(file.set_len(offset)))
@@ -87,12 +105,13 @@ impl Segments {
     }
 
     pub(super) fn read(&mut self, extent: Extent, out: &mut Vec<u8>) -> Result<()> {
-        let ((segment, offset), start) = (locate(extent), out.len());
-        let read = self.with_file(segment, extent.size >= WORTHWHILE, |file, buffer| {
+        let (Location { segment, offset }, start) = (locate(extent), out.len());
+        let mode = if extent.size >= MIN_BYTES { Io::Direct } else { Io::Cached };
+        let read = self.with_file(segment, mode, |file, buffer| {
             let mut skip = offset as usize % BLOCK;
             file.seek(SeekFrom::Start(offset - skip as u64))?;
             out.truncate(start);
-            out.reserve(extent.size.min(FULL as usize));
+            out.reserve(extent.size.min(SEGMENT_BYTES as usize));
             while out.len() - start < extent.size {
                 let end = (skip + extent.size - (out.len() - start)).min(BUFFER);
                 file.read_exact(&mut buffer[..end.next_multiple_of(BLOCK)])?;
@@ -107,44 +126,46 @@ impl Segments {
         let mut update = db.prepare_cached(
             "UPDATE segments SET live = live - ? WHERE no = ? RETURNING live = 0 AND open IS NULL",
         )?;
-        for extents in extents.chunk_by(|&a, &b| locate(a).0 == locate(b).0) {
+        for extents in extents.chunk_by(|&a, &b| locate(a).segment == locate(b).segment) {
             let size: usize = extents.iter().map(|extent| extent.size).sum();
-            self.untidy |= update
-                .query_row((size as i64, locate(extents[0]).0), |row| row.get(0))
+            self.may_have_unused |= update
+                .query_row((size as i64, locate(extents[0]).segment), |row| row.get(0))
                 .optional()?
                 .unwrap_or(false);
         }
-        // Ciphertext is worthless without its key, and a copy was meant to leave.
+        // Only manifests are overwritten. Encrypted originals are unreadable once their key is destroyed, and
+        // scrubbed copies hold no content.
         if stream == Stream::Manifests {
-            self.released.extend(extents);
+            self.to_overwrite.extend(extents);
         }
         Ok(())
     }
 
-    /// Marks the segments that nothing points to. They may go once this transaction is durable, and not before:
-    /// a power cut could bring back the rows that an unsynced commit deleted.
-    pub(super) fn condemn(&mut self, db: &Connection) -> Result<Vec<i64>> {
-        if !std::mem::take(&mut self.untidy) {
+    /// Marks the segments that no row points to, and returns their numbers. Their files may be deleted only
+    /// once this transaction is on disk: until then, a power cut could bring the deleted rows back.
+    pub(super) fn mark_unused(&mut self, db: &Connection) -> Result<Vec<i64>> {
+        if !std::mem::take(&mut self.may_have_unused) {
             return Ok(Vec::new());
         }
-        let mut mark =
+        let mut update =
             db.prepare_cached("UPDATE segments SET live = -1 WHERE live <= 0 AND open IS NULL RETURNING no")?;
-        Ok(mark.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
+        Ok(update.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
     }
 
-    /// Finishes what a durable commit has decided. A segment that cannot be deleted now is condemned again later.
-    pub(super) fn sweep(&mut self, db: &Connection, condemned: &[i64]) -> Result<()> {
-        for extent in std::mem::take(&mut self.released) {
-            let (segment, offset) = locate(extent);
-            if !condemned.contains(&segment) {
+    /// After a commit, overwrites the values that it deleted, and deletes the files of the `unused` segments.
+    /// A segment that cannot be deleted now is found by a later [`Self::mark_unused`].
+    pub(super) fn delete_released(&mut self, db: &Connection, unused: &[i64]) -> Result<()> {
+        for extent in std::mem::take(&mut self.to_overwrite) {
+            let Location { segment, offset } = locate(extent);
+            if !unused.contains(&segment) {
                 let wipe = |file: &mut File, _: &mut [u8]| {
                     file.seek(SeekFrom::Start(offset))?;
                     io::copy(&mut io::repeat(0).take(extent.size as u64), file).map(drop)
                 };
-                self.with_file(segment, false, wipe).map_err(|error| self.failure(segment, error))?;
+                self.with_file(segment, Io::Cached, wipe).map_err(|error| self.failure(segment, error))?;
             }
         }
-        for &segment in condemned {
+        for &segment in unused {
             match fs::remove_file(self.path(segment)) {
                 Err(error) if error.kind() != ErrorKind::NotFound => return Err(self.failure(segment, error)),
                 _ => db.prepare_cached("DELETE FROM segments WHERE no = ?")?.execute([segment])?,
@@ -175,7 +196,7 @@ impl Segments {
     fn start(&mut self, db: &Connection, stream: Stream) -> Result<i64> {
         db.execute("UPDATE segments SET open = NULL WHERE open = ?", [stream as i64])?;
         db.execute("INSERT INTO segments (open, live) VALUES (?, 0)", [stream as i64])?;
-        self.untidy = true;
+        self.may_have_unused = true;
         let segment = db.last_insert_rowid();
         let create = || {
             files::create_folder(&self.folder)?;
@@ -188,7 +209,7 @@ impl Segments {
     fn with_file(
         &mut self,
         segment: i64,
-        direct: bool,
+        mode: Io,
         mut work: impl FnMut(&mut File, &mut [u8]) -> io::Result<()>,
     ) -> io::Result<()> {
         let path = self.path(segment);
@@ -205,8 +226,9 @@ impl Segments {
             );
             work(&mut options.read(true).write(true).open(&path)?, &mut self.buffer[aligned..][..BUFFER])
         };
-        match attempt(direct && self.direct) {
-            Err(error) if error.kind() == ErrorKind::InvalidInput && direct && self.direct => {
+        let direct = mode == Io::Direct && self.direct;
+        match attempt(direct) {
+            Err(error) if error.kind() == ErrorKind::InvalidInput && direct => {
                 self.direct = false;
                 attempt(false)
             }
@@ -228,8 +250,11 @@ impl Segments {
     }
 }
 
-fn locate(extent: Extent) -> (i64, u64) {
-    (extent.address >> OFFSET_BITS, extent.address.cast_unsigned() & ((1 << OFFSET_BITS) - 1))
+fn locate(extent: Extent) -> Location {
+    Location {
+        segment: extent.address >> OFFSET_BITS,
+        offset: extent.address.cast_unsigned() & ((1 << OFFSET_BITS) - 1),
+    }
 }
 
 /// Writes `values` one after another, and zeros up to the end of the block.

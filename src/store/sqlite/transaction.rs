@@ -6,13 +6,14 @@ use std::time::Duration;
 use parking_lot::{MappedFairMutexGuard, RwLockReadGuard, RwLockWriteGuard};
 use rusqlite::{OpenFlags, OptionalExtension as _, Statement};
 
-use super::links::LinkTail;
-use super::run_index::RunTail;
+use super::links::LinkIndex;
+use super::run_index::RunIndex;
 use super::segments::Segments;
 use crate::error::{Error, Result};
 use crate::evidence::{RunId, Timestamp};
 use crate::store::backend::{
-    Access, Connection, EachRow, Extent, Found, Millis, Param, ParentLinks, Script, Stream, WantedRun,
+    Access, Connection, EachRow, Extent, Found, IfAbsent, Millis, Param, ParentLinks, Script, Stream,
+    WantedRun,
 };
 
 pub(super) const FILE: &str = "store.sqlite";
@@ -25,8 +26,8 @@ pub(super) struct Session {
     pub(super) db: rusqlite::Connection,
     /// The kind of write that the connection's pragmas are set for, if that is known.
     mode: Option<Access>,
-    runs: RunTail,
-    links: LinkTail,
+    runs: RunIndex,
+    links: LinkIndex,
     segments: Segments,
 }
 
@@ -46,9 +47,9 @@ pub(super) struct Transaction<'s> {
 
 impl Session {
     /// Opens the file in `folder`, and runs these pragmas.
-    pub(super) fn open(folder: &Path, create: bool, pragmas: &str) -> Result<Self> {
+    pub(super) fn open(folder: &Path, if_absent: IfAbsent, pragmas: &str) -> Result<Self> {
         let mut flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        flags.set(OpenFlags::SQLITE_OPEN_CREATE, create);
+        flags.set(OpenFlags::SQLITE_OPEN_CREATE, if_absent == IfAbsent::Create);
         let db = rusqlite::Connection::open_with_flags(folder.join(FILE), flags)?;
         db.busy_timeout(BUSY_TIMEOUT)?;
         db.set_prepared_statement_cache_capacity(64);
@@ -56,16 +57,16 @@ impl Session {
         Ok(Self {
             db,
             mode: None,
-            runs: RunTail::default(),
-            links: LinkTail::default(),
+            runs: RunIndex::default(),
+            links: LinkIndex::default(),
             segments: Segments::new(folder),
         })
     }
 
     /// The store's version, or `None` if there are no tables yet.
     pub(super) fn version(&self) -> Result<Option<i64>> {
-        // Preparing a statement on a missing table would fail, and so would one on a table that another process
-        // has made since this connection read the schema.
+        // Preparing a statement on a missing table would fail, so look for the table first. This query also
+        // reloads the schema, in case another process has just made the tables.
         if !self.db.prepare("SELECT 1 FROM sqlite_schema WHERE name = 'identity'")?.exists([])? {
             return Ok(None);
         }
@@ -123,10 +124,10 @@ impl Connection for Transaction<'_> {
         let access = self.access;
         let Session { db, segments, .. } = &mut *self.state;
         let is_durable = matches!(access, Access::Write | Access::Erase);
-        let condemned = if is_durable { segments.condemn(db)? } else { Vec::new() };
+        let unused = if is_durable { segments.mark_unused(db)? } else { Vec::new() };
         db.prepare_cached("COMMIT")?.execute([])?;
         self.committed = true;
-        if let Err(error) = segments.sweep(db, &condemned) {
+        if let Err(error) = segments.delete_released(db, &unused) {
             tracing::warn!("deleted data still takes up space: {error}");
         }
         Ok(())
@@ -145,7 +146,8 @@ impl Connection for Transaction<'_> {
     }
 
     fn reserve_vault_ids(&mut self, _: usize) -> Result<i64> {
-        // Keys are never deleted, so no id comes twice.
+        // Erasing overwrites a key and never deletes its row, so the highest id only rises and no id is used
+        // twice.
         Ok(self
             .state
             .db
@@ -163,8 +165,8 @@ impl Connection for Transaction<'_> {
     }
 
     fn put_links(&mut self, links: &[ParentLinks<&[u8]>], now: Millis) -> Result<()> {
-        let Session { db, links: tail, .. } = &mut *self.state;
-        Ok(tail.put(db, links, now)?)
+        let Session { db, links: index, .. } = &mut *self.state;
+        Ok(index.put(db, links, now)?)
     }
 
     fn links(&mut self, traces: &[RunId]) -> Result<Vec<ParentLinks>> {
@@ -172,16 +174,16 @@ impl Connection for Transaction<'_> {
         Ok(links.find(db, traces)?)
     }
 
-    fn spill(&mut self, stream: Stream, values: &[&[u8]]) -> Result<Option<i64>> {
+    fn store_outside(&mut self, stream: Stream, values: &[&[u8]]) -> Result<Option<i64>> {
         let Session { db, segments, .. } = &mut *self.state;
         segments.append(db, stream, values)
     }
 
-    fn fetch(&mut self, extent: Extent, out: &mut Vec<u8>) -> Result<()> {
+    fn read_outside(&mut self, extent: Extent, out: &mut Vec<u8>) -> Result<()> {
         self.state.segments.read(extent, out)
     }
 
-    fn release(&mut self, stream: Stream, extents: &[Extent]) -> Result<()> {
+    fn release_outside(&mut self, stream: Stream, extents: &[Extent]) -> Result<()> {
         let Session { db, segments, .. } = &mut *self.state;
         segments.release(db, stream, extents)
     }
@@ -193,7 +195,7 @@ impl Drop for Transaction<'_> {
             // After some errors SQLite has rolled back by itself, and this fails.
             let _ = self.state.db.execute_batch("ROLLBACK");
             (self.state.runs, self.state.links) = Default::default();
-            self.state.segments.released.clear();
+            self.state.segments.to_overwrite.clear();
         }
     }
 }
