@@ -1,13 +1,5 @@
-"""The servers of the tests come from the fixture that the other suites use."""
+"""This suite's fixtures all come from the shared plugin, tests/peers/fixtures.py."""
 
 import pytest
 
-pytest.register_assert_rewrite("cluster", "harness", "pods", "processes", "seaweed", "senders")
-
-from processes import servers_in  # noqa: E402
-
-
-@pytest.fixture
-def make(tmp_path):
-    with servers_in(tmp_path) as make_server:
-        yield make_server
+pytest.register_assert_rewrite("cluster", "pods", "seaweed")

@@ -2,17 +2,10 @@
 
 import pytest
 
-pytest.register_assert_rewrite("fleet", "harness", "postgres", "processes", "senders")
+pytest.register_assert_rewrite("fleet")
 
 from fleet import Fleet  # noqa: E402
 from postgres import Postgres  # noqa: E402
-from processes import servers_in  # noqa: E402
-
-
-@pytest.fixture
-def make(tmp_path):
-    with servers_in(tmp_path) as make_server:
-        yield make_server
 
 
 @pytest.fixture
