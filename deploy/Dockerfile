@@ -2,7 +2,8 @@
 
 # On Alpine, Rust's own target is musl, which links statically.
 FROM rust:1.95-alpine AS build
-RUN apk add --no-cache ca-certificates musl-dev
+# aws-lc-sys needs a C and C++ compiler, and the kernel's headers for linux/random.h. It needs no CMake.
+RUN apk add --no-cache build-base ca-certificates linux-headers
 WORKDIR /source
 COPY . .
 RUN cargo build --release --locked --bin spanseal && mkdir /data
