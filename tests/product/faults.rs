@@ -2,10 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::process::Command;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{scope, sleep};
+use std::thread::{scope, sleep, spawn};
 use std::time::Duration;
 
 use spanseal::evidence::{Timestamp, Trust, verify};
@@ -111,20 +110,9 @@ fn site(downstream: &Downstream) -> Site {
 }
 
 /// A server whose faults are switched by files in the site's folder `faults`.
-fn fragile(site: &Site) -> Server {
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/product/support/faults.c");
-    assert!(
-        Command::new("cc")
-            .args(["-shared", "-fPIC", source, "-ldl", "-o"])
-            .arg(site.path("faults.so"))
-            .status()
-            .unwrap()
-            .success()
-    );
-    fs::create_dir(site.path("faults")).unwrap();
-    let mut command = site.command(SERVE);
-    command.env("LD_PRELOAD", site.path("faults.so")).env("FAULTS", site.path("faults"));
-    site.start(command)
+fn serve_with_faults(site: &Site) -> Server {
+    let library = FaultLibrary::build();
+    site.start(library.command(site, SERVE))
 }
 
 #[test]
@@ -192,7 +180,7 @@ fn two_servers_on_one_folder_share_one_ledger() {
 fn failed_writes_and_syncs_and_a_full_disk_are_never_acknowledged() {
     let (downstream, sender) = (Downstream::start(), Sender::default());
     let site = site(&downstream);
-    let server = fragile(&site);
+    let server = serve_with_faults(&site);
     sender.aim(&[&server]);
     sender.during(|| {
         for (trace, fault) in (1_000_000..).zip(["write", "sync", "full"].repeat(2)) {
@@ -230,7 +218,7 @@ fn failed_writes_and_syncs_and_a_full_disk_are_never_acknowledged() {
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 fn a_clock_step_neither_hurries_nor_holds_up_a_seal() {
     let site = Site::new("seal: {grace: 1s, idle_timeout: 1h}");
-    let server = fragile(&site);
+    let server = serve_with_faults(&site);
     let steps = |count| {
         eventually("the step is noticed", || {
             (site.read("server.log").matches("clock was stepped").count() >= count).then_some(())
@@ -249,6 +237,55 @@ fn a_clock_step_neither_hurries_nor_holds_up_a_seal() {
     assert_eq!(site.sealed(1).lines(&["tool"]), "a");
     steps(2);
     site.run("ledger verify");
+}
+
+#[test]
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+fn a_server_whose_writer_or_sealer_dies_says_why_and_exits() {
+    for thread in ["writer", "sealing"] {
+        let site = Site::new("seal: {grace: 50ms}");
+        let mut server = serve_with_faults(&site);
+        server.send(&[tool(1, 2, "a")]);
+        site.write(&format!("faults/panic-{thread}"), "1");
+        // This gives the writer work. The process may end before it replies.
+        let url = format!("http://{}/v1/traces", server.http);
+        let reply = http("POST", &url, &[PROTOBUF], &request(&[root(2)]));
+        if thread == "writer" {
+            assert!(reply.is_err() || reply.is_ok_and(|reply| reply.status == 503));
+        }
+        assert_eq!(eventually("the server exits", || server.exit_status()).code(), Some(1));
+        let log = site.read("server.log");
+        let last = log.lines().rfind(|line| line.starts_with("error: ")).expect(&log);
+        assert!(last.contains(&format!("the {thread} task has died")), "{log}");
+        assert!(last.contains("Invalid argument"), "the cause is missing: {log}");
+
+        let server = site.serve("");
+        server.send(&[root(1)]);
+        assert_eq!(site.sealed(1).lines(&["tool"]), "a");
+    }
+}
+
+#[test]
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+fn a_read_that_is_stuck_holds_up_no_acknowledgement() {
+    let site = Site::new("api: {token: operator}");
+    // A result of this size goes to a segment file, which a disclosure reads inside its transaction.
+    site.seal(&[root(1), tool(1, 2, "a").with(RESULT, "x".repeat(60_000))]);
+    let server = serve_with_faults(&site);
+    site.write("faults/stall", "1");
+    let url = format!("http://{}/api/runs/{}/disclosures", server.api, run_id(1));
+    let disclosure =
+        spawn(move || http("POST", &url, &[JSON, ("authorization", "Bearer operator")], br#"{"seq": 1}"#));
+    eventually("the read is stuck", || site.path("faults/stalled").exists().then_some(()));
+
+    let url = format!("http://{}/v1/traces", server.http);
+    let sending = spawn(move || http("POST", &url, &[PROTOBUF], &request(&[root(2), tool(2, 2, "a")])));
+    eventually("the spans get a reply", || sending.is_finished().then_some(()));
+    assert_eq!(sending.join().unwrap().unwrap().status, 200);
+    assert!(!disclosure.is_finished());
+
+    fs::remove_file(site.path("faults/stall")).unwrap();
+    assert_eq!(disclosure.join().unwrap().unwrap().status, 200);
 }
 
 #[test]

@@ -14,6 +14,7 @@ mod forwarding;
 mod ledger;
 mod limits;
 mod manual;
+mod migrations;
 mod processor;
 mod receiving;
 mod released;

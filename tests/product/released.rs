@@ -1,7 +1,7 @@
 //! What each release stored still opens, whole.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::support::*;
 
@@ -15,11 +15,45 @@ fn copy(from: &Path, to: &Path) {
     }
 }
 
-/// Run 1 has two revisions under two keys, run 2 is erased, run 4 is open, and trace 5 has only a root so far.
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/released").join(name)
+}
+
+/// A site with the embedded store as 0.1.0 left it.
+pub fn on_sqlite() -> Site {
+    let site = crate::ledger::embedded();
+    copy(&fixture("0.1.0"), &site.path("."));
+    site
+}
+
+/// A site with the PostgreSQL store as 0.1.0 left it, or `None` without `TEST_POSTGRES`.
+pub fn on_postgres() -> Option<Site> {
+    let site = Site::new("");
+    site.database.as_ref()?.restore(&fixture("0.1.0-postgres/store.sql"));
+    copy(&fixture("0.1.0-postgres"), &site.path("."));
+    Some(site)
+}
+
 #[test]
 fn the_store_and_bundles_of_0_1_0_open() {
-    let site = crate::ledger::embedded();
-    copy(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/released/0.1.0"), &site.path("."));
+    assert_opens(&on_sqlite(), 11);
+}
+
+/// This store also has run 6 (trace `b54cda58fbbee87e0000000000000006`), sealed with one call of `lookup_order`.
+/// It ends with a model's request for `issue_refund`, with the call id `call_refund_6`, that has no tool span.
+/// In its run 4, the request without a tool span is for `lookup_invoice`, with the call id `c11`.
+#[test]
+fn the_postgresql_store_of_0_1_0_opens() {
+    let Some(site) = on_postgres() else { return };
+    assert_opens(&site, 6);
+    let unanswered = site.export(&run_id(6));
+    assert_eq!(unanswered.lines(&["tool", "outcome"]), "lookup_order/ok");
+    assert_eq!(unanswered.codes(), ["capture.request_unmatched"]);
+}
+
+/// Run 1 has two revisions under two keys, run 2 is erased, run 4 is open, and trace 5 has only a root so far.
+/// The copies of `queued_spans` spans wait for the next hop.
+fn assert_opens(site: &Site, queued_spans: usize) {
     site.run("verify revision-1.json revision-2.json call.json --key issuer.pem");
     assert_eq!(site.run("key public"), site.read("issuer.pem"));
 
@@ -35,7 +69,7 @@ fn the_store_and_bundles_of_0_1_0_open() {
     assert!(site.export(&run_id(5)).gaps().is_empty());
     let downstream = Downstream::start();
     let _server = site.serve(&format!("--grace 50ms --forward {}", downstream.url()));
-    assert_eq!(downstream.await_spans(11).len(), 11);
+    assert_eq!(downstream.await_spans(queued_spans).len(), queued_spans);
     let open = site.sealed(4);
     assert_eq!(open.lines(&["call_id", "outcome"]), "c2/ok c3/ok c9/denied");
     assert_eq!(open.codes(), ["capture.request_unmatched"]);

@@ -1,5 +1,6 @@
 //! A fresh PostgreSQL database for each site, when `TEST_POSTGRES` names a server.
 
+use std::path::Path;
 use std::process::{Command, Output};
 
 /// It is dropped with this value.
@@ -25,6 +26,14 @@ impl Database {
     #[track_caller]
     pub fn execute(&self, sql: &str) {
         let done = psql(&self.url(), sql);
+        assert!(done.status.success(), "{done:?}");
+    }
+
+    /// Loads a plain SQL dump.
+    #[track_caller]
+    pub fn restore(&self, dump: &Path) {
+        let options = ["-X", "-q", "--single-transaction", "-v", "ON_ERROR_STOP=1", "-d", &self.url(), "-f"];
+        let done = Command::new("psql").args(options).arg(dump).output().unwrap();
         assert!(done.status.success(), "{done:?}");
     }
 }

@@ -2,6 +2,7 @@
 
 mod database;
 mod downstream;
+mod faults;
 mod logs;
 mod server;
 mod site;
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 
 pub use self::database::*;
 pub use self::downstream::*;
+pub use self::faults::*;
 pub use self::logs::*;
 pub use self::server::*;
 pub use self::site::*;

@@ -95,6 +95,11 @@ impl Server {
         );
     }
 
+    /// How the process ended, or `None` while it runs.
+    pub fn exit_status(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().unwrap()
+    }
+
     pub fn wait(mut self) -> ExitStatus {
         self.child.wait().unwrap()
     }
