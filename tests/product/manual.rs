@@ -93,9 +93,21 @@ fn every_link_and_every_named_test_exists() {
     let tests: Vec<_> =
         page.split('`').skip(1).step_by(2).filter_map(|code| code.rsplit_once("::")).collect();
     assert!(tests.len() > 20);
-    for (_, name) in tests {
-        let defined = |folder| any_file_has(&root.join(folder), format!(" {name}(").as_bytes());
-        assert!(["tests/product", "src"].into_iter().any(defined) || name.starts_with("test_"), "{name}");
+    for (place, name) in tests {
+        // A Python test is named after its suite's folder, and a Rust one after its module.
+        let is_defined = if name.starts_with("test_") {
+            let files = root.join("tests").join(place).read_dir().unwrap().map(|file| file.unwrap().path());
+            files
+                .filter(|path| path.extension().is_some_and(|end| end == "py"))
+                .any(|path| contains(&std::fs::read(path).unwrap(), format!("\ndef {name}(")))
+        } else {
+            let definition = format!("fn {name}(");
+            match std::fs::read(root.join(format!("tests/product/{place}.rs"))) {
+                Ok(module) => contains(&module, definition),
+                Err(_) => any_file_has(&root.join("src"), definition.as_bytes()),
+            }
+        };
+        assert!(is_defined, "{place}::{name}");
     }
 }
 
