@@ -100,7 +100,7 @@ impl FromRequestParts<Arc<Api>> for Operator {
     }
 }
 
-pub(super) async fn keep_pages_out(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
+pub(super) async fn refuse_web_pages(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
     let mut response = match api.guard.check_caller(&request) {
         Ok(()) => next.run(request).await,
         Err(reason) => Problem::new(StatusCode::FORBIDDEN, reason).into_response(),

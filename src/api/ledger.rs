@@ -38,6 +38,11 @@ pub(super) struct ConsistencyQuery {
     to: Option<u64>,
 }
 
+struct NumberedLog {
+    number: u32,
+    log: Log,
+}
+
 pub(super) async fn keys(State(api): State<Arc<Api>>) -> Result<Json<Value>, Problem> {
     let describe =
         |key: &PublicKey| json!({"keyId": key.id(), "publicKey": key.to_base64(), "pem": key.to_pem()});
@@ -66,16 +71,16 @@ pub(super) async fn logs(State(api): State<Arc<Api>>) -> Result<Json<Value>, Pro
 
 pub(super) async fn checkpoint(
     State(api): State<Arc<Api>>,
-    Parameters(which): Parameters<LogQuery>,
+    Parameters(query): Parameters<LogQuery>,
 ) -> Result<String, Problem> {
-    Ok(log(&api, which.origin).await?.1.checkpoint)
+    Ok(log(&api, query.origin).await?.log.checkpoint)
 }
 
 pub(super) async fn entries(
     State(api): State<Arc<Api>>,
     Parameters(page): Parameters<EntriesQuery>,
 ) -> Result<Json<Value>, Problem> {
-    let (number, Log { origin, size, .. }) = log(&api, page.origin).await?;
+    let NumberedLog { number, log: Log { origin, size, .. } } = log(&api, page.origin).await?;
     let left = size
         .checked_sub(page.start)
         .ok_or_else(|| Problem::bad(format_args!("the log has {size} entries")))?;
@@ -89,7 +94,7 @@ pub(super) async fn consistency(
     State(api): State<Arc<Api>>,
     Parameters(sizes): Parameters<ConsistencyQuery>,
 ) -> Result<Json<Value>, Problem> {
-    let (number, Log { origin, size, .. }) = log(&api, sizes.origin).await?;
+    let NumberedLog { number, log: Log { origin, size, .. } } = log(&api, sizes.origin).await?;
     let (from, to) = (sizes.from, sizes.to.unwrap_or(size));
     if from > to || to > size {
         return Err(Problem::bad(format_args!(
@@ -109,10 +114,12 @@ pub(super) fn receipt_id(text: &str) -> Result<ReceiptId, Problem> {
     })
 }
 
-/// The log with this origin, else the current one, and its number.
-async fn log(api: &Api, origin: Option<String>) -> Result<(u32, Log), Problem> {
-    let logs = (0..).zip(api.store(ledger::logs).await?);
-    logs.filter(|(_, log)| origin.as_ref().is_none_or(|origin| *origin == log.origin)).last().ok_or_else(
-        || Problem::new(StatusCode::NOT_FOUND, "no log has that origin; /api/trust/ledger lists them"),
-    )
+/// The log with this origin, else the current one.
+async fn log(api: &Api, origin: Option<String>) -> Result<NumberedLog, Problem> {
+    let logs = (0..).zip(api.store(ledger::logs).await?).map(|(number, log)| NumberedLog { number, log });
+    logs.filter(|NumberedLog { log, .. }| origin.as_ref().is_none_or(|origin| *origin == log.origin))
+        .last()
+        .ok_or_else(|| {
+            Problem::new(StatusCode::NOT_FOUND, "no log has that origin; /api/trust/ledger lists them")
+        })
 }

@@ -13,6 +13,7 @@ use axum::Router;
 use axum::body::{Body, Bytes};
 use axum::extract::{FromRequestParts, Query, State};
 use axum::middleware::from_fn_with_state;
+use axum::response::IntoResponse;
 use axum::routing::{any, get, post};
 use hyper::StatusCode;
 use hyper::header::CONTENT_TYPE;
@@ -58,7 +59,7 @@ pub(crate) fn router(store: Store, extra: Router) -> anyhow::Result<Router> {
     };
     Ok(router
         .fallback(move || async move { Problem::new(StatusCode::NOT_FOUND, absent) })
-        .layer(from_fn_with_state(api, guard::keep_pages_out)))
+        .layer(from_fn_with_state(api, guard::refuse_web_pages)))
 }
 
 async fn read_body(body: Body) -> Result<Bytes, Problem> {
@@ -111,7 +112,8 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Parameters<T> {
     }
 }
 
-fn json_text<T>(text: T) -> ([(hyper::header::HeaderName, &'static str); 1], T) {
+/// A response with text that is JSON already.
+fn json_text(text: impl IntoResponse + Clone) -> impl IntoResponse + Clone {
     ([(CONTENT_TYPE, "application/json")], text)
 }
 

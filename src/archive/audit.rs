@@ -147,7 +147,7 @@ fn check_seal(
     tx: &mut Tx,
     position: Position,
     entry: Entry,
-    how: Instructions,
+    instructions: Instructions,
     trust: &Trust,
 ) -> Result<bool> {
     let check = |file: String| -> Result<Verified> {
@@ -161,8 +161,8 @@ fn check_seal(
         "its id is not indexed",
     )?;
     let Some(no) = entry.run else {
-        let envelope =
-            envelope::at(tx, position, how)?.ok_or_else(|| Error::damaged("the receipt is missing"))?;
+        let envelope = envelope::at(tx, position, instructions)?
+            .ok_or_else(|| Error::damaged("the receipt is missing"))?;
         return check(envelope.to_json()).map(|_| true);
     };
     let run = runs::by_number(tx, &[no])?.swap_remove(0);

@@ -106,7 +106,7 @@ impl Listener {
                 if accepted.is_err() || room.available_permits() == 0 {
                     open.lock().pop_first().inspect(|(_, evict)| evict.cancel());
                 }
-                let (Ok((stream, _)), Ok(place)) = (accepted, room.clone().acquire_owned().await) else {
+                let (Ok((stream, _)), Ok(permit)) = (accepted, room.clone().acquire_owned().await) else {
                     tokio::time::sleep(Duration::from_millis(20)).await;
                     continue;
                 };
@@ -115,17 +115,17 @@ impl Listener {
                 let (open, tls, handle, stop) =
                     (open.clone(), self.tls.clone(), handle.clone(), own.stop.clone());
                 own.tracker.spawn(async move {
-                    let patience = async {
+                    let grace_over = async {
                         close.cancelled().await;
                         tokio::time::sleep(if stop.is_cancelled() { SHUTDOWN_GRACE } else { EVICTION_GRACE })
                             .await;
                     };
                     tokio::select! {
                         () = connection(stream, tls, handle, close.clone()) => {}
-                        () = patience => {}
+                        () = grace_over => {}
                     }
                     open.lock().remove(&number);
-                    drop(place);
+                    drop(permit);
                 });
             }
         };

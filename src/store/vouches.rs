@@ -101,6 +101,7 @@ pub(crate) fn checkpoint_for(tx: &mut Tx, entry: Position, key: PublicKey) -> Re
     let last = last_signed_by(tx, key, entry.log())?.ok_or_else(missing)?;
     let vouchers = vouchers(tx)?;
 
+    // Find each voucher's first checkpoint after the entry. While they differ, look again from the latest of them.
     let mut counts = BTreeMap::new();
     let mut from = entry.0 + 1;
     for _ in 0..SEARCH_STEPS {

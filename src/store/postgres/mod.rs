@@ -15,7 +15,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use self::pool::Pool;
+use self::pool::{Pool, Taken};
 use self::session::{Lock, Session};
 use self::target::Target;
 use self::transaction::Transaction;
@@ -47,7 +47,8 @@ impl Backend for Postgres {
     }
 
     fn version(&self) -> Result<Option<i64>> {
-        let (permit, session, version) = self.pool.take(Access::Read, Session::store_version)?;
+        let Taken { permit, session, result: version } =
+            self.pool.take(Access::Read, Session::store_version)?;
         permit.put_back(session);
         Ok(version)
     }
@@ -65,7 +66,7 @@ impl Backend for Postgres {
             }
             jobs.remove(&job);
         }
-        let (permit, session, taken) = self.pool.take(Access::Write, |session| {
+        let Taken { permit, session, result: taken } = self.pool.take(Access::Write, |session| {
             // The lock and its timeout are set in one statement. Otherwise a process that hung between the
             // two would keep the job for ever.
             session.number(&format!(
@@ -86,13 +87,14 @@ impl Backend for Postgres {
         // The sum changes in each case: a failover or a restore of files changes the server's start time, and
         // restoring a dump gives the table a new id.
         let sql = "SELECT (date_part('epoch', pg_postmaster_start_time()) * 1e6)::bigint + 'head'::regclass::oid::bigint";
-        let (permit, session, incarnation) = self.pool.take(Access::Write, |session| session.number(sql))?;
+        let Taken { permit, session, result: incarnation } =
+            self.pool.take(Access::Write, |session| session.number(sql))?;
         permit.put_back(session);
         Ok(incarnation)
     }
 
     fn await_links(&self) -> Result<()> {
-        let (permit, session, ()) = self.pool.take(Access::Write, |session| {
+        let Taken { permit, session, result: () } = self.pool.take(Access::Write, |session| {
             // Each lock is given back at once, so that no writer waits while we wait for another.
             session.script(&format!(
                 "SELECT pg_advisory_lock_shared({space}, objid::int), pg_advisory_unlock_shared({space}, objid::int) \

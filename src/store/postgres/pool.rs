@@ -32,6 +32,13 @@ struct State {
 /// The right to use a connection.
 pub(super) struct Permit<'p>(&'p Pool);
 
+/// A connection from the pool, and the result of the first work on it.
+pub(super) struct Taken<'p, T> {
+    pub(super) permit: Permit<'p>,
+    pub(super) session: Session,
+    pub(super) result: T,
+}
+
 impl Pool {
     pub(super) fn new(target: Target) -> Self {
         Self { target, state: Mutex::default(), returned: Condvar::new() }
@@ -43,7 +50,7 @@ impl Pool {
         &self,
         access: Access,
         first: impl Fn(&mut Session) -> Result<T>,
-    ) -> Result<(Permit<'_>, Session, T)> {
+    ) -> Result<Taken<'_, T>> {
         let limit = if access == Access::Read { READERS } else { SIZE };
         let mut state = self.state.lock();
         if self.returned.wait_while_for(&mut state, |state| state.in_use >= limit, SHORT_TIMEOUT).timed_out()
@@ -60,7 +67,7 @@ impl Pool {
             let asked = Instant::now();
             session.answer_timeout = SHORT_TIMEOUT;
             match first(&mut session) {
-                Ok(result) => return Ok((permit, session, result)),
+                Ok(result) => return Ok(Taken { permit, session, result }),
                 Err(error) => {
                     // If the database was restarted, the other idle connections are dead too, and a new one
                     // will work. If the failure took long, the database hangs, and a second try would only
@@ -74,7 +81,7 @@ impl Pool {
         }
         let mut session = Session::open(&self.target)?;
         let result = first(&mut session)?;
-        Ok((permit, session, result))
+        Ok(Taken { permit, session, result })
     }
 }
 

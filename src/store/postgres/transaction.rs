@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use tokio_postgres::Statement;
 use tokio_postgres::types::{ToSql, Type};
 
-use super::pool::{Permit, Pool};
+use super::pool::{Permit, Pool, Taken};
 use super::session::{Lock, SHORT_TIMEOUT, Session};
 use super::{batch, values};
 use crate::error::{Error, Result, StoreError};
@@ -55,7 +55,8 @@ impl<'p> Transaction<'p> {
              SET LOCAL statement_timeout = '{statement}s'; SET LOCAL idle_in_transaction_session_timeout = '{idle}s'; \
              SELECT floor(date_part('epoch', clock_timestamp()) * 1000)::bigint, {version}"
         );
-        let (permit, mut session, [began, version]) = pool.take(access, |session| session.numbers(&sql))?;
+        let Taken { permit, mut session, result: [began, version] } =
+            pool.take(access, |session| session.numbers(&sql))?;
         session.answer_timeout = Duration::from_secs(statement) + SHORT_TIMEOUT / 2;
         let mut transaction = Self {
             slot: session.slot,
