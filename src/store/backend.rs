@@ -68,6 +68,17 @@ pub(crate) enum Job {
     Vouch,
 }
 
+impl Job {
+    /// The store version whose processes compete for this job's lock.
+    ///
+    /// A process that still runs after an upgrade keeps its locks, though it can no longer do most jobs. So
+    /// each version has locks of its own. Forwarding is the exception: a process of version 1 can still do it,
+    /// and two forwarders would send every copy twice.
+    pub(super) fn lock_version(self) -> i64 {
+        if self == Self::Forward { 1 } else { super::migrations::VERSION }
+    }
+}
+
 /// One transaction. Dropping it rolls it back.
 ///
 /// In statements, parameters are written `$1`, `$2` and so on. `params` holds rows of `width` values each.

@@ -39,11 +39,15 @@ fn with_migrations_blocked<T>(site: &Site, work: impl FnOnce() -> T) -> T {
         db.execute_batch("BEGIN IMMEDIATE").unwrap();
         return work();
     };
+    // The number is `Lock::Migration` in `src/store/postgres/session.rs`.
+    with_advisory_lock(database, 1000, work)
+}
+
+fn with_advisory_lock<T>(database: &Database, number: u32, work: impl FnOnce() -> T) -> T {
     let mut psql = Command::new("psql");
     let mut psql =
         psql.args(["-XqAt", &database.url()]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    // The number is `Lock::Migration` in `src/store/postgres/session.rs`.
-    let lock = "SELECT pg_advisory_lock('public'::regnamespace::oid::int, 1000);";
+    let lock = format!("SELECT pg_advisory_lock('public'::regnamespace::oid::int, {number});");
     writeln!(psql.stdin.as_mut().unwrap(), "{lock}").unwrap();
     assert!(BufReader::new(psql.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap() > 0);
     let result = work();
@@ -112,6 +116,25 @@ fn processes_that_start_together_share_one_upgrade() {
         assert_eq!(listed.map(Result::unwrap).collect::<Vec<_>>(), runs);
     }
     assert_whole(&site, &runs);
+}
+
+/// A server of version 1 cannot seal after the upgrade, but it keeps the lock of the sealing job until it ends.
+#[test]
+fn an_old_server_that_still_runs_does_not_keep_a_new_one_from_sealing() {
+    let site = old_store();
+    let seal_the_open_run = || {
+        let _server = site.serve("--grace 50ms");
+        site.sealed(4)
+    };
+    let sealed = match &site.database {
+        Some(database) => with_advisory_lock(database, 1, seal_the_open_run),
+        None => {
+            let lock = File::create(site.path("data/seal.lock")).unwrap();
+            lock.lock().unwrap();
+            seal_the_open_run()
+        }
+    };
+    assert_eq!(sealed.lines(&["call_id"]), "c2 c3 c9");
 }
 
 #[test]

@@ -73,7 +73,7 @@ impl Backend for Postgres {
                 "SELECT count(set_config('idle_session_timeout', '{}', false)) WHERE pg_try_advisory_lock({}, {})",
                 LEASE.as_millis(),
                 session.space,
-                job as i64
+                job_lock(job)
             ))
         })?;
         match taken {
@@ -119,4 +119,9 @@ impl Backend for Postgres {
                        pg_basebackup, which work while it is in use, and keep the folder of the keys with it";
         Err(ConfigError::at("store", problem).into())
     }
+}
+
+/// The number of a job's advisory lock. Each version of the store has ten, from 0 on.
+fn job_lock(job: Job) -> i64 {
+    10 * (job.lock_version() - 1) + job as i64
 }

@@ -121,7 +121,7 @@ impl Backend for Sqlite {
         if jobs.contains_key(&job) {
             return Ok(true);
         }
-        let file = lock_file(&self.folder, &format!("{job:?}").to_lowercase())?;
+        let file = lock_file(&self.folder, &job_lock_name(job))?;
         match file.try_lock() {
             Ok(()) => Ok(jobs.insert(job, file).is_none()),
             Err(TryLockError::WouldBlock) => Ok(false),
@@ -173,6 +173,14 @@ impl Backend for Sqlite {
             .sync_all()
             .and_then(|()| Ok(partial.persist(&path).map(drop)?))
             .map_err(Error::file(&path))
+    }
+}
+
+fn job_lock_name(job: Job) -> String {
+    let name = format!("{job:?}").to_lowercase();
+    match job.lock_version() {
+        1 => name,
+        version => format!("{name}.{version}"),
     }
 }
 
