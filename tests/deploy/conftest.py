@@ -1,4 +1,4 @@
-"""This suite's fixtures all come from the shared plugin, tests/peers/fixtures.py."""
+"""This suite's fixtures all come from the shared plugin, tests/peers/suite_plugin.py."""
 
 import pytest
 

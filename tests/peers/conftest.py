@@ -1,4 +1,4 @@
-"""The Collectors of this suite. The fixtures that all suites share are in fixtures.py."""
+"""The Collectors of this suite. The fixtures that all suites share are in suite_plugin.py."""
 
 import pytest
 from otelcol import Backend, Collector

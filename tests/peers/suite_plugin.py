@@ -1,4 +1,4 @@
-"""The fixtures that the suites share. Each suite's pytest.ini loads this plugin with `-p fixtures`.
+"""The fixtures that the suites share. Each pytest.ini loads this plugin with `-p suite_plugin`.
 
 A fixture gives a server that is not yet started, and ends it after the test.
 """
