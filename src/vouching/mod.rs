@@ -94,7 +94,7 @@ impl Vouching {
     /// Returns the reason if it gave up, and `None` if not.
     pub(crate) fn wait(&self, entry: Option<Position>) -> Result<Option<String>> {
         let settings = &self.config.ledger;
-        let head = self.database.with(Access::Read, |tx| ledger::head(tx))?;
+        let head = self.database.with(Access::Read, ledger::head)?;
         let Some(entry) = entry.or(head.size.checked_sub(1).map(|index| Position::new(head.log, index)))
         else {
             return Ok(None);
