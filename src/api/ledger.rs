@@ -17,13 +17,13 @@ use crate::operations::{Store, ledger};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Which {
+pub(super) struct LogQuery {
     origin: Option<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Page {
+pub(super) struct EntriesQuery {
     origin: Option<String>,
     #[serde(default)]
     start: u64,
@@ -32,10 +32,15 @@ pub(super) struct Page {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Sizes {
+pub(super) struct ConsistencyQuery {
     origin: Option<String>,
     from: u64,
     to: Option<u64>,
+}
+
+struct NumberedLog {
+    number: u32,
+    log: Log,
 }
 
 pub(super) async fn keys(State(api): State<Arc<Api>>) -> Result<Json<Value>, Problem> {
@@ -66,16 +71,16 @@ pub(super) async fn logs(State(api): State<Arc<Api>>) -> Result<Json<Value>, Pro
 
 pub(super) async fn checkpoint(
     State(api): State<Arc<Api>>,
-    Parameters(which): Parameters<Which>,
+    Parameters(query): Parameters<LogQuery>,
 ) -> Result<String, Problem> {
-    Ok(log(&api, which.origin).await?.1.checkpoint)
+    Ok(log(&api, query.origin).await?.log.checkpoint)
 }
 
 pub(super) async fn entries(
     State(api): State<Arc<Api>>,
-    Parameters(page): Parameters<Page>,
+    Parameters(page): Parameters<EntriesQuery>,
 ) -> Result<Json<Value>, Problem> {
-    let (number, Log { origin, size, .. }) = log(&api, page.origin).await?;
+    let NumberedLog { number, log: Log { origin, size, .. } } = log(&api, page.origin).await?;
     let left = size
         .checked_sub(page.start)
         .ok_or_else(|| Problem::bad(format_args!("the log has {size} entries")))?;
@@ -87,9 +92,9 @@ pub(super) async fn entries(
 
 pub(super) async fn consistency(
     State(api): State<Arc<Api>>,
-    Parameters(sizes): Parameters<Sizes>,
+    Parameters(sizes): Parameters<ConsistencyQuery>,
 ) -> Result<Json<Value>, Problem> {
-    let (number, Log { origin, size, .. }) = log(&api, sizes.origin).await?;
+    let NumberedLog { number, log: Log { origin, size, .. } } = log(&api, sizes.origin).await?;
     let (from, to) = (sizes.from, sizes.to.unwrap_or(size));
     if from > to || to > size {
         return Err(Problem::bad(format_args!(
@@ -101,17 +106,20 @@ pub(super) async fn consistency(
     Ok(Json(json!({"origin": origin, "from": from, "to": to, "proof": proof})))
 }
 
-/// The id is what gives the right to read a receipt, so no prefix will do.
+/// Parses a whole receipt id. Knowing the id is what gives the right to read a receipt, so a prefix is not
+/// accepted.
 pub(super) fn receipt_id(text: &str) -> Result<ReceiptId, Problem> {
     text.parse().map_err(|_| {
         Problem::new(StatusCode::NOT_FOUND, "a receipt's id is `rcpt_` and 32 lowercase hex digits")
     })
 }
 
-/// The log with this origin, else the current one, and its number.
-async fn log(api: &Api, origin: Option<String>) -> Result<(u32, Log), Problem> {
-    let logs = (0..).zip(api.store(ledger::logs).await?);
-    logs.filter(|(_, log)| origin.as_ref().is_none_or(|origin| *origin == log.origin)).last().ok_or_else(
-        || Problem::new(StatusCode::NOT_FOUND, "no log has that origin; /api/trust/ledger lists them"),
-    )
+/// The log with this origin, else the current one.
+async fn log(api: &Api, origin: Option<String>) -> Result<NumberedLog, Problem> {
+    let logs = (0..).zip(api.store(ledger::logs).await?).map(|(number, log)| NumberedLog { number, log });
+    logs.filter(|NumberedLog { log, .. }| origin.as_ref().is_none_or(|origin| *origin == log.origin))
+        .last()
+        .ok_or_else(|| {
+            Problem::new(StatusCode::NOT_FOUND, "no log has that origin; /api/trust/ledger lists them")
+        })
 }

@@ -13,6 +13,7 @@ use axum::Router;
 use axum::body::{Body, Bytes};
 use axum::extract::{FromRequestParts, Query, State};
 use axum::middleware::from_fn_with_state;
+use axum::response::IntoResponse;
 use axum::routing::{any, get, post};
 use hyper::StatusCode;
 use hyper::header::CONTENT_TYPE;
@@ -42,7 +43,7 @@ struct Api {
     store_users: Arc<Semaphore>,
 }
 
-/// A query string, whose faults are answered like any other.
+/// A parsed query string. One that does not parse is answered with a [`Problem`], like any other error.
 struct Parameters<T>(T);
 
 /// The API's routes and the `extra` ones, all closed to web pages.
@@ -58,7 +59,7 @@ pub(crate) fn router(store: Store, extra: Router) -> anyhow::Result<Router> {
     };
     Ok(router
         .fallback(move || async move { Problem::new(StatusCode::NOT_FOUND, absent) })
-        .layer(from_fn_with_state(api, guard::keep_pages_out)))
+        .layer(from_fn_with_state(api, guard::refuse_web_pages)))
 }
 
 async fn read_body(body: Body) -> Result<Bytes, Problem> {
@@ -92,7 +93,7 @@ impl Api {
         &self,
         work: impl FnOnce(&Store) -> crate::error::Result<T> + Send + 'static,
     ) -> Result<T, Problem> {
-        // The work holds the permit, since it goes on when its client hangs up.
+        // The permit moves into the blocking work, because that work goes on even if the client disconnects.
         let permit = self.store_users.clone().acquire_owned().await;
         let store = self.store.clone();
         let work = move || {
@@ -111,7 +112,8 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Parameters<T> {
     }
 }
 
-fn json_text<T>(text: T) -> ([(hyper::header::HeaderName, &'static str); 1], T) {
+/// A response with text that is JSON already.
+fn json_text(text: impl IntoResponse + Clone) -> impl IntoResponse + Clone {
     ([(CONTENT_TYPE, "application/json")], text)
 }
 
