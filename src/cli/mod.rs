@@ -3,6 +3,7 @@
 mod admin;
 mod demo;
 mod export;
+mod import;
 mod inputs;
 mod ledger;
 mod log;

@@ -1,5 +1,7 @@
-//! JSON as it is written. Commitments depend on exact digits, duplicate keys and broken escapes,
-//! which parsers that build values have already lost.
+//! A JSON reader and canonicaliser that work on the text itself.
+//!
+//! Commitments depend on exact digits, duplicate keys and broken escapes. A parser that builds values,
+//! such as serde_json, discards those.
 
 pub(crate) mod jcs;
 mod number;

@@ -23,16 +23,18 @@ pub(crate) enum Kind {
 #[error("expected {expected} at byte {at}")]
 pub(crate) struct Syntax {
     expected: &'static str,
-    at: usize,
+    /// The offset of the first byte that does not fit.
+    pub(crate) at: usize,
 }
 
-/// What stands between the quotes of a string.
+/// The text between the quotes of a string, with its escapes not yet decoded.
 #[derive(Clone, Copy)]
 pub(crate) struct Str<'a> {
     pub(crate) raw: &'a [u8],
     escapes: Escapes,
 }
 
+/// Which escapes a string has.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Escapes {
     None,
@@ -276,13 +278,13 @@ impl<'a> Str<'a> {
 
     /// Appends the string's bytes. Returns false if a lone surrogate had to become U+FFFD.
     pub(crate) fn unescape(self, out: &mut Vec<u8>) -> bool {
-        let mut whole = true;
+        let mut lossless = true;
         let mut rest = self.raw;
         loop {
             let (plain, escape) = rest.split_at(plain_prefix(rest));
             out.extend_from_slice(plain);
             let [_, letter, after @ ..] = escape else {
-                return whole;
+                return lossless;
             };
             rest = after;
             match letter {
@@ -294,7 +296,7 @@ impl<'a> Str<'a> {
                 b'u' => {
                     let units = escape.chunks(6).take(2).map_while(code_unit);
                     let decoded = char::decode_utf16(units).next().and_then(Result::ok);
-                    whole &= decoded.is_some();
+                    lossless &= decoded.is_some();
                     let character = decoded.unwrap_or(char::REPLACEMENT_CHARACTER);
                     out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
                     rest = &escape[6 * character.len_utf16()..];

@@ -6,13 +6,17 @@ use super::Signal;
 use super::schema::{log_record, metric, resource_spans, scope_spans, span, traces_request};
 use super::wire::{Fields, Malformed, Open, Wire, put, put_nested};
 
+/// Where a resource listed its scopes in OTLP 0.15 to 0.18, as `instrumentation_library_spans`.
+pub(super) const OLD_SCOPES: u32 = 1000;
+
 /// A resource with its scopes, or a scope with its items.
 #[derive(Clone, Copy)]
 pub(crate) struct Group<'a> {
     /// The encoded `Resource` or `InstrumentationScope`.
     pub(crate) head: &'a [u8],
     pub(crate) schema_url: &'a [u8],
-    body: &'a [u8],
+    /// The whole encoded group.
+    pub(super) body: &'a [u8],
 }
 
 /// Collects items into requests of a bounded size, and leaves out groups that got none.
@@ -26,10 +30,12 @@ pub(crate) struct Packer {
     filled: usize,
 }
 
+/// The resource or the scope that items are being added to.
 #[derive(Default)]
 struct Level {
     /// The group's fields other than its members.
     fields: Vec<u8>,
+    /// Set once the group has been started in the current request.
     open: Option<Open>,
 }
 
@@ -52,7 +58,9 @@ pub(crate) fn signal_of(item: &[u8]) -> Option<Signal> {
             (log_record::TIME_UNIX_NANO | log_record::OBSERVED_TIME_UNIX_NANO, Wire::Fixed64(_))
             | (log_record::SEVERITY_NUMBER, Wire::Varint(_)) => return Some(Signal::Logs),
             (metric::NAME, Wire::Bytes(name)) => {
-                signal = if str::from_utf8(name).is_ok() { Signal::Metrics } else { Signal::Traces };
+                // A span has its trace id under this number, and an id is rarely printable.
+                let is_text = str::from_utf8(name).is_ok_and(|name| !name.contains(char::is_control));
+                signal = if is_text { Signal::Metrics } else { Signal::Traces };
             }
             _ => {}
         }
@@ -80,7 +88,7 @@ pub(crate) fn split(request: &[u8], limit: usize) -> Result<Vec<Vec<u8>>, Malfor
 
 impl<'a> Group<'a> {
     pub(crate) fn scopes(self) -> impl Iterator<Item = Result<Self, Malformed>> {
-        self.items().map(|bytes| Self::read(bytes?))
+        self.items().chain(Fields(self.body).all(OLD_SCOPES)).map(|bytes| Self::read(bytes?))
     }
 
     pub(crate) fn items(self) -> impl Iterator<Item = Result<&'a [u8], Malformed>> {
@@ -118,20 +126,21 @@ impl Packer {
     #[inline]
     pub(crate) fn item(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         let before = self.out.len();
-        let opened = (self.resource.open.is_none(), self.scope.open.is_none());
+        let (starts_resource, starts_scope) = (self.resource.open.is_none(), self.scope.open.is_none());
         self.open();
         let start = self.out.len();
         put_nested(&mut self.out, scope_spans::SPANS, write);
         let size = self.out.len() - start;
-        // A new request repeats the heads that were open, so it must not be started for less than their size.
-        let repeated = |level: &Level, opened| if opened { 0 } else { level.fields.len() };
+        // A new request has to repeat the current resource and scope. It is started only once the items so
+        // far are larger than those, or a huge resource would be copied for every item.
+        let repeated = |level: &Level, is_new| if is_new { 0 } else { level.fields.len() };
         if self.out.len() > self.limit
-            && self.filled > repeated(&self.resource, opened.0) + repeated(&self.scope, opened.1)
+            && self.filled > repeated(&self.resource, starts_resource) + repeated(&self.scope, starts_scope)
         {
             let item = self.out.split_off(start);
             self.out.truncate(before);
-            self.resource.open.take_if(|_| opened.0);
-            self.scope.open.take_if(|_| opened.1);
+            self.resource.open.take_if(|_| starts_resource);
+            self.scope.open.take_if(|_| starts_scope);
             self.flush();
             self.open();
             self.out.extend_from_slice(&item);

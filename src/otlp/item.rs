@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::schema::{event, link, log_record, span, status};
+use super::schema::{Message, Type, any_value, event, key_value, link, log_record, span, status};
 use super::value::Value;
-use super::wire::{Fields, Malformed, Wire};
+use super::wire::{Fields, Malformed, Wire, put};
 use crate::evidence::{RunId, SpanId};
 
 /// The most attributes, events and links that one item may have in all.
@@ -13,6 +13,9 @@ pub(crate) const MAX_PARTS: usize = 65_536;
 /// The key under which a log record's body is listed among its attributes.
 pub(crate) const BODY: &[u8] = b"$body";
 
+/// The largest field number that protobuf allows. [`mark_unreadable`] puts the name of a faulty field under it.
+const FAULTY_FIELD: u32 = (1 << 29) - 1;
+
 /// Why one item of a request is not accepted. Nothing of the item is quoted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -20,6 +23,10 @@ pub(crate) const BODY: &[u8] = b"$body";
 pub enum Refusal {
     #[error("a field is malformed, of the wrong type or nested more than 256 deep")]
     Malformed,
+    #[error("the field `{0}` is malformed or of the wrong type")]
+    Field(&'static str),
+    #[error("the field `{0}` is not an id in hex or base64")]
+    IdEncoding(&'static str),
     #[error(
         "a span needs a trace id of 16 bytes and a span id of 8, not all zero, and a parent id of 8 or none"
     )]
@@ -32,7 +39,7 @@ pub enum Refusal {
     RunExpired,
 }
 
-/// A span, or a log record seen as a span with that one event.
+/// A span or a log record. A log record is stored like a span whose only event holds its attributes and body.
 #[derive(Default)]
 pub(crate) struct Item<'a> {
     pub(crate) trace_id: &'a [u8],
@@ -55,14 +62,14 @@ pub(crate) struct Item<'a> {
     pub(crate) attributes: Vec<Attribute<'a>>,
     pub(crate) events: Vec<Event<'a>>,
     pub(crate) links: Vec<Link<'a>>,
-    /// The attributes of the events and links.
+    /// The attributes of all events and links. Each of those has its range in this list.
     pub(crate) inner: Vec<Attribute<'a>>,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Attribute<'a> {
     pub(crate) key: &'a [u8],
-    /// What the caller's table has for this key.
+    /// The number that the caller's `keys` function gave this key, so that it is looked up only once.
     pub(crate) id: KeyId,
     pub(crate) value: Value<'a>,
 }
@@ -98,7 +105,7 @@ impl<'a> Item<'a> {
         for field in Fields(bytes) {
             match field? {
                 (span::ATTRIBUTES, Wire::Bytes(pair)) => {
-                    self.make_room()?;
+                    self.check_part_limit()?;
                     self.attributes.push(Attribute::read(pair, keys)?);
                 }
                 (span::TRACE_ID, Wire::Bytes(id)) => self.trace_id = id,
@@ -116,7 +123,8 @@ impl<'a> Item<'a> {
                 (span::EVENTS, Wire::Bytes(event)) => self.read_event(event, keys)?,
                 (span::LINKS, Wire::Bytes(link)) => self.read_link(link, keys)?,
                 (span::STATUS, Wire::Bytes(status)) => self.read_status(status)?,
-                (..=span::FLAGS, _) => return Err(Refusal::Malformed),
+                (number @ ..=span::FLAGS, _) => return Err(Refusal::wrong_type(&span::SCHEMA, number)),
+                (FAULTY_FIELD, Wire::Bytes(name)) => return Err(Refusal::faulty_field(name)),
                 _ => {}
             }
         }
@@ -149,7 +157,10 @@ impl<'a> Item<'a> {
                 (log_record::TRACE_ID, Wire::Bytes(id)) => self.trace_id = id,
                 (log_record::SPAN_ID, Wire::Bytes(id)) => self.span_id = id,
                 (log_record::EVENT_NAME, Wire::Bytes(name)) => event.name = name,
-                (..=log_record::SEVERITY_TEXT, _) => return Err(Refusal::Malformed),
+                (number @ ..=log_record::SEVERITY_TEXT, _) => {
+                    return Err(Refusal::wrong_type(&log_record::SCHEMA, number));
+                }
+                (FAULTY_FIELD, Wire::Bytes(name)) => return Err(Refusal::faulty_field(name)),
                 _ => {}
             }
         }
@@ -186,7 +197,7 @@ impl<'a> Item<'a> {
     }
 
     fn read_event(&mut self, bytes: &'a [u8], keys: &impl Fn(&[u8]) -> KeyId) -> Result<(), Refusal> {
-        self.make_room()?;
+        self.check_part_limit()?;
         let (mut event, first) = (Event::default(), self.inner.len());
         for field in Fields(bytes) {
             match field? {
@@ -202,7 +213,7 @@ impl<'a> Item<'a> {
     }
 
     fn read_link(&mut self, bytes: &'a [u8], keys: &impl Fn(&[u8]) -> KeyId) -> Result<(), Refusal> {
-        self.make_room()?;
+        self.check_part_limit()?;
         let (mut link, first) = (Link::default(), self.inner.len());
         for field in Fields(bytes) {
             match field? {
@@ -231,13 +242,13 @@ impl<'a> Item<'a> {
     }
 
     fn read_inner(&mut self, pair: &'a [u8], keys: &impl Fn(&[u8]) -> KeyId) -> Result<(), Refusal> {
-        self.make_room()?;
+        self.check_part_limit()?;
         self.inner.push(Attribute::read(pair, keys)?);
         Ok(())
     }
 
     #[inline]
-    fn make_room(&self) -> Result<(), Refusal> {
+    fn check_part_limit(&self) -> Result<(), Refusal> {
         let parts = self.attributes.len() + self.events.len() + self.links.len() + self.inner.len();
         if parts < MAX_PARTS { Ok(()) } else { Err(Refusal::TooManyParts) }
     }
@@ -265,10 +276,47 @@ impl<'a> Attribute<'a> {
     }
 }
 
+impl Refusal {
+    #[cold]
+    fn wrong_type(message: &Message, number: u32) -> Self {
+        let field = message.0.iter().find(|field| field.number == number);
+        field.map_or(Self::Malformed, |field| Self::Field(field.name))
+    }
+
+    /// The name is looked up in the schema, so that a sender cannot have its own text quoted.
+    #[cold]
+    fn faulty_field(name: &[u8]) -> Self {
+        let messages = [
+            &span::SCHEMA,
+            &log_record::SCHEMA,
+            &event::SCHEMA,
+            &status::SCHEMA,
+            &key_value::SCHEMA,
+            &any_value::SCHEMA,
+        ];
+        match messages.iter().flat_map(|message| message.0).find(|field| field.json.as_bytes() == name) {
+            Some(field) if matches!(field.kind, Type::Hex) => Self::IdEncoding(field.json),
+            Some(field) => Self::Field(field.json),
+            None => Self::Malformed,
+        }
+    }
+}
+
 impl From<Malformed> for Refusal {
     fn from(_: Malformed) -> Self {
         Self::Malformed
     }
+}
+
+/// Ends an encoded item so that reading it fails, with a refusal that names `field` if one is given.
+///
+/// A span's trace id should be written first. The refusal then gives its run a gap.
+pub(crate) fn mark_unreadable(item: &mut Vec<u8>, field: Option<&str>) {
+    if let Some(name) = field {
+        put(item, FAULTY_FIELD, Wire::Bytes(name.as_bytes()));
+    }
+    // No field has the number 0.
+    item.push(0);
 }
 
 fn valid_id<const N: usize>(bytes: &[u8]) -> Option<[u8; N]> {

@@ -3,11 +3,16 @@
 //! Requests are read in place and never decoded whole. That keeps memory within a small multiple of
 //! a request's size, and lets one unreadable span be refused alone.
 
+#[cfg(feature = "server")]
+pub(crate) mod compression;
 pub(crate) mod envelope;
+#[cfg(feature = "server")]
 pub(crate) mod file;
 pub(crate) mod item;
 pub(crate) mod json;
 pub(crate) mod schema;
+pub(crate) mod shape;
+mod signs;
 pub(crate) mod value;
 pub(crate) mod wire;
 
@@ -38,6 +43,15 @@ impl Signal {
             Self::Traces => "traces",
             Self::Logs => "logs",
             Self::Metrics => "metrics",
+        }
+    }
+
+    /// The key under which an OTLP/JSON request lists its resources.
+    fn json_list(self) -> &'static str {
+        match self {
+            Self::Traces => "resourceSpans",
+            Self::Logs => "resourceLogs",
+            Self::Metrics => "resourceMetrics",
         }
     }
 

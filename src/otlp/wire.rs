@@ -36,7 +36,7 @@ impl<'a> Fields<'a> {
         })
     }
 
-    /// The last such value, which is the one that counts, or nothing.
+    /// The value of a field that is not repeated: the last one if it occurs twice, and empty if it is absent.
     pub(crate) fn one(self, number: u32) -> Result<&'a [u8], Malformed> {
         self.all(number).try_fold(&[][..], |_, value| value)
     }
@@ -140,8 +140,8 @@ impl Open {
     pub(crate) fn close(self, out: &mut Vec<u8>) {
         let body = self.0 + LENGTH_BYTES;
         let length = out.len() - body;
-        // A long message keeps a padded varint, which is valid. Moving it at every level of nesting
-        // would cost its size times its depth.
+        // Five bytes were left for the length. A short message is moved up to close the gap. A long one pads
+        // its length instead, which is valid: moving it at every level would cost its size times its depth.
         let size = match length {
             ..0x80 => 1,
             0x80..0x4000 => 2,
