@@ -16,13 +16,14 @@ class Collector(Server):
         super().__init__(folder)
         self.grpc, self.http = self.new_address(), self.new_address()
 
-    def start_file(self, config, **variables):
+    def start_file(self, config, *flags, **variables):
         # Collectors would compete for the fixed port on which they publish their own metrics.
         no_metrics = "--set=service.telemetry.metrics.level=none"
-        self.launch([built("collector/build"), "--config", config, no_metrics], READY, **variables)
+        command = [built("collector/build"), "--config", config, no_metrics, *flags]
+        self.launch(command, READY, **variables)
         return self
 
-    def start_pipeline(self, exporters, receiver=None, processors=None):
+    def start_pipeline(self, exporters, receiver=None, processors=None, flags=()):
         """Pass all three signals from OTLP to `exporters`; whatever is not given is a default."""
         processors = processors or {}
         protocols = {
@@ -38,7 +39,7 @@ class Collector(Server):
         }
         path = self.folder / "collector.yaml"
         path.write_text(json.dumps(config, indent=2))
-        return self.start_file(path)
+        return self.start_file(path, *flags)
 
 
 class Backend(Collector):

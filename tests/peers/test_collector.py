@@ -8,6 +8,7 @@ from checks import (
     assert_sdk_run_forwarded,
 )
 from harness import files_with_canary
+from otelcol import Collector
 from processes import wait_for
 from senders import SDK_LINES, Run, run_agent, send
 
@@ -83,3 +84,48 @@ def test_seal_reads_the_file_exporters_lines(spanseal, backend):
     for bundle in sealed.iterdir():
         assert_sdk_run(spanseal.verify(bundle))
     assert files_with_canary(spanseal.folder) == []
+
+
+def test_every_compression_of_the_exporters_is_read(make, spanseal):
+    spanseal.serve()
+    compressions = {
+        "grpc": ["none", "gzip", "zstd", "snappy"],
+        "http": ["none", "gzip", "zlib", "deflate", "zstd", "snappy", "x-snappy-framed", "lz4"],
+    }
+    for transport, names in compressions.items():
+        for name in names:
+            endpoint = f"http://{getattr(spanseal, transport)}"
+            exporter = {"endpoint": endpoint, "tls": {"insecure": True}, "compression": name}
+            collector = make(Collector, f"{transport}-{name}")
+            collector.start_pipeline({f"otlp_{transport}": exporter})
+            # The padding makes it longer than one snappy frame.
+            run = Run(padding=200_000)
+            assert send(collector, run) == 200
+            assert spanseal.wait_sealed(run.id)["call_count"] == 1
+            collector.stop()
+
+
+@pytest.mark.parametrize("whole_file", [False, True], ids=["each-batch", "whole-file"])
+@pytest.mark.parametrize("rotation", [False, True], ids=["one-file", "rotated"])
+def test_seal_reads_every_format_of_the_file_exporter(collector, spanseal, whole_file, rotation):
+    exporters = {}
+    for encoding in ("json", "proto"):
+        for compression in ("", "zstd"):
+            folder = collector.folder / f"{encoding}-{compression}"
+            folder.mkdir()
+            file = {"path": f"{folder}/otlp.log", "format": encoding, "compression": compression}
+            if rotation:
+                file["rotation"] = {"max_megabytes": 1}
+            exporters[f"file/{folder.name}"] = file
+    gate = f"--feature-gates={'+' if whole_file else '-'}exporter.file.nativeCompression"
+    collector.start_pipeline(exporters, flags=[gate])
+    runs = [Run(padding=400_000) for _ in range(4)]
+    for run in runs:
+        assert send(collector, run) == 200
+    collector.stop()
+    assert (len([*(collector.folder / "json-").iterdir()]) > 1) == rotation
+
+    for name in exporters:
+        folder = collector.folder / name.removeprefix("file/")
+        said = spanseal.cli("seal", folder, "--out", spanseal.folder / folder.name)
+        assert "Read 8 items, and wrote 4 runs with 4 calls" in said

@@ -12,10 +12,20 @@ use crate::net::tokens::Tokens;
 use crate::policy::{CERTIFICATE_PREFIX, TOKEN_KIND};
 
 pub(super) struct Authenticator {
-    /// Each credential's name and tokens. Without any, no token is needed.
-    tokens: Vec<(String, Tokens)>,
-    /// The certificate names that policies are bound to, each after its credential's name.
-    certificates: Vec<(String, ServerName<'static>)>,
+    /// If this is empty, no token is needed.
+    tokens: Vec<TokenCredential>,
+    certificates: Vec<CertificateCredential>,
+}
+
+struct TokenCredential {
+    name: String,
+    tokens: Tokens,
+}
+
+/// A credential that a policy names, and that a client proves with a certificate for `subject`.
+struct CertificateCredential {
+    name: String,
+    subject: ServerName<'static>,
 }
 
 impl Authenticator {
@@ -40,12 +50,15 @@ impl Authenticator {
             );
             let settings =
                 config.extensions.get(name).with_context(|| format!("{name:?} is not under `extensions`"))?;
-            Ok((name.clone(), Tokens::new(settings).with_context(|| name.clone())?))
+            Ok(TokenCredential {
+                name: name.clone(),
+                tokens: Tokens::new(settings).with_context(|| name.clone())?,
+            })
         };
         let certificate = |credential: &String| {
             let name = ServerName::try_from(credential.strip_prefix(CERTIFICATE_PREFIX)?.to_owned());
             Some(
-                name.map(|name| (credential.clone(), name))
+                name.map(|subject| CertificateCredential { name: credential.clone(), subject })
                     .with_context(|| format!("{credential:?} does not end in a DNS name")),
             )
         };
@@ -56,10 +69,11 @@ impl Authenticator {
         })
     }
 
-    /// The sender's credential, if it has one that a policy can name. A bound certificate outranks a token.
+    /// The sender's credential, if it has one that a policy can name. If it has both a certificate
+    /// that a policy names and a token, the certificate counts.
     pub(super) fn admit(&self, headers: &HeaderMap, peer: &Peer) -> Result<Option<&str>, Failure> {
         let token =
-            self.tokens.iter().find(|(_, tokens)| tokens.admit(headers)).map(|(name, _)| name.as_str());
+            self.tokens.iter().find(|known| known.tokens.admit(headers)).map(|known| known.name.as_str());
         if token.is_none() && !self.tokens.is_empty() {
             return Err(Failure::Unauthenticated);
         }
@@ -70,8 +84,8 @@ impl Authenticator {
         let bound = shown.and_then(|shown| {
             self.certificates
                 .iter()
-                .find(|(_, name)| rustls::client::verify_server_name(&shown, name).is_ok())
+                .find(|known| rustls::client::verify_server_name(&shown, &known.subject).is_ok())
         });
-        Ok(bound.map(|(credential, _)| credential.as_str()).or(token))
+        Ok(bound.map(|known| known.name.as_str()).or(token))
     }
 }

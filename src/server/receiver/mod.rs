@@ -3,6 +3,7 @@
 mod auth;
 mod body;
 mod budget;
+mod decompress;
 mod reply;
 
 use std::sync::Arc;
@@ -14,8 +15,8 @@ use hyper::http::request::Parts;
 use hyper::{Method, Request, Version};
 
 use self::auth::Authenticator;
-use self::body::Compression;
 pub(super) use self::budget::{Budget, Reservation};
+use self::decompress::Coding;
 use self::reply::{Failure, media_type};
 use super::Shared;
 use super::writer::{Stored, Writer};
@@ -30,8 +31,8 @@ const MAX_REQUEST: usize = 64 << 20;
 /// gRPC puts a flag for compression and a length before each message.
 const GRPC_PREFIX: usize = 5;
 
-/// A request above this size leaves its thread's other connections to another thread.
-const LONG_WORK: usize = 4 << 20;
+/// Reading a request above this size takes long, so the thread's other connections move to another thread.
+const LARGE_REQUEST: usize = 4 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Protocol {
@@ -41,11 +42,17 @@ pub(super) enum Protocol {
 
 pub(super) struct Receiver {
     protocol: Protocol,
-    gate: Authenticator,
+    authenticator: Authenticator,
     limit: usize,
     shared: Arc<Shared>,
     writer: Writer,
     budget: Arc<Budget>,
+}
+
+/// A decompressed request, which is `bytes[start..]`. Removing gRPC's prefix would copy it.
+struct Message {
+    bytes: Vec<u8>,
+    start: usize,
 }
 
 impl Protocol {
@@ -80,8 +87,8 @@ impl Receiver {
             (1..=256 << 20).contains(&limit),
             "the largest request must be from 1 byte to 256 MiB"
         );
-        let gate = Authenticator::new(settings, listener.is_loopback(), shared.store.config())?;
-        Ok(Self { protocol, gate, limit, shared, writer, budget })
+        let authenticator = Authenticator::new(settings, listener.is_loopback(), shared.store.config())?;
+        Ok(Self { protocol, authenticator, limit, shared, writer, budget })
     }
 
     pub(super) async fn handle(self: Arc<Self>, request: Request<Incoming>, peer: Peer) -> Response {
@@ -107,7 +114,7 @@ impl Receiver {
             }
             Err(failure) => {
                 let count =
-                    metrics.refused_requests(failure.codes().2).map_or(0, |counter| counter.inc() + 1);
+                    metrics.refused_requests(failure.codes().reason).map_or(0, |counter| counter.inc() + 1);
                 // Most exporters fail silently, so this is logged, but only each time that the count has doubled.
                 if count.is_power_of_two() {
                     tracing::warn!(count, "a request was refused: {failure}");
@@ -127,19 +134,19 @@ impl Receiver {
         body: &mut Incoming,
         peer: &Peer,
     ) -> Result<(Signal, Stored), Failure> {
-        let credential = self.gate.admit(&head.headers, peer)?;
+        let credential = self.authenticator.admit(&head.headers, peer)?;
         let signal = self.route(head)?;
         let encoding = encoding.ok_or(Failure::Unsupported(match self.protocol {
             Protocol::Grpc => "the content type must be application/grpc",
             Protocol::Http => "the content type must be application/x-protobuf or application/json",
         }))?;
         let mut reservation = self.budget.admit()?;
-        let (bytes, start) = self.message(head, body, &mut reservation).await?;
+        let Message { bytes, start } = self.message(head, body, &mut reservation).await?;
 
-        let is_long = bytes.len() > LONG_WORK;
+        let is_large = bytes.len() > LARGE_REQUEST;
         let capture = || {
-            if bytes.len() > 4 * LONG_WORK {
-                // Its originals are about to double it, so the allocator first gives back what it has spare.
+            if bytes.len() > 4 * LARGE_REQUEST {
+                // Encrypting the content needs as much memory again, so free what the allocator has cached.
                 mimalloc::collect(true);
             }
             let (protobuf, start) = match encoding {
@@ -153,8 +160,9 @@ impl Receiver {
                 self.shared.store.config().exporters.any().is_some(),
             )
         };
-        let batch = if is_long { tokio::task::block_in_place(capture) } else { capture() }?;
-        // Many tiny spans take more room as facts than they did on the wire. Twice the request is allowed for.
+        let batch = if is_large { tokio::task::block_in_place(capture) } else { capture() }?;
+        // Many tiny spans take more memory once read than they did on the wire. The budget assumes that a
+        // request needs twice what it has reserved, so a batch is charged half its size.
         if !reservation.try_grow(batch.size() / 2) {
             return Err(Failure::Overloaded);
         }
@@ -186,32 +194,29 @@ impl Receiver {
         }
     }
 
-    /// The decompressed message, and where in the buffer it starts.
     async fn message(
         &self,
         head: &Parts,
         body: &mut Incoming,
         reservation: &mut Reservation,
-    ) -> Result<(Vec<u8>, usize), Failure> {
-        let (bytes, start, compression) = match self.protocol {
+    ) -> Result<Message, Failure> {
+        let (bytes, start, coding) = match self.protocol {
             Protocol::Http => {
-                let compression = Compression::named(head.headers.get(CONTENT_ENCODING))?;
-                (body::read(body, self.limit, |_| None, reservation).await?, 0, compression)
+                let coding = Coding::named(head.headers.get(CONTENT_ENCODING))?;
+                (body::read(body, self.limit, |_| None, reservation).await?, 0, coding)
             }
             Protocol::Grpc => {
-                let compression = Compression::named(head.headers.get("grpc-encoding"))?;
+                let coding = Coding::named(head.headers.get("grpc-encoding"))?;
                 let bytes = body::read(body, self.limit + GRPC_PREFIX, grpc_size, reservation).await?;
                 match bytes.first().filter(|_| grpc_size(&bytes) == Some(bytes.len())) {
-                    Some(0) => (bytes, GRPC_PREFIX, Compression::None),
-                    Some(1) if compression != Compression::None => (bytes, GRPC_PREFIX, compression),
-                    _ => return Err(Failure::Bad("the body is not exactly one gRPC message".into())),
+                    Some(0) => (bytes, GRPC_PREFIX, None),
+                    Some(1) if coding.is_some() => (bytes, GRPC_PREFIX, coding),
+                    _ => return Err(Failure::BadRequest("the body is not exactly one gRPC message".into())),
                 }
             }
         };
-        if compression == Compression::None {
-            return Ok((bytes, start));
-        }
-        Ok((body::decompress(&bytes[start..], compression, self.limit, reservation).await?, 0))
+        let Some(coding) = coding else { return Ok(Message { bytes, start }) };
+        Ok(Message { bytes: coding.decompress(&bytes[start..], self.limit, reservation).await?, start: 0 })
     }
 }
 

@@ -1,4 +1,4 @@
-//! OTLP's replies. A sender retries or drops its data by the code, so each failure has exactly one.
+//! OTLP's replies. The status code tells a sender whether to retry or to drop its data.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use tonic::codec::EncodeBody;
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt as _};
 
-use super::body::Compression;
+use super::decompress::GRPC_ENCODINGS;
 use crate::error::Error;
 use crate::otlp::Signal;
 use crate::otlp::proto::{ExportResponse, PartialSuccess};
@@ -22,11 +22,11 @@ use crate::server::writer::{NotStored, Stored};
 
 const RETRY_SECONDS: u64 = 1;
 
-/// Why a request is refused as a whole. No message quotes it.
+/// Why a request is refused as a whole. No message quotes the request.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Failure {
     #[error("{0}")]
-    Bad(String),
+    BadRequest(String),
     #[error("send `Authorization: Bearer` with a token that this receiver knows")]
     Unauthenticated,
     #[error("{0}")]
@@ -45,6 +45,14 @@ pub(super) enum Failure {
     Unsupported(&'static str),
 }
 
+/// How a failure is reported.
+pub(super) struct Codes {
+    http: StatusCode,
+    grpc: Code,
+    /// The label under which `/metrics` counts it.
+    pub(super) reason: &'static str,
+}
+
 impl Failure {
     pub(super) fn larger_than(limit: usize) -> Self {
         Self::TooLarge(format!(
@@ -53,10 +61,9 @@ impl Failure {
         ))
     }
 
-    /// The codes for HTTP and gRPC, and the reason under which it is counted.
-    pub(super) fn codes(&self) -> (StatusCode, Code, &'static str) {
-        match self {
-            Self::Bad(_) => (StatusCode::BAD_REQUEST, Code::InvalidArgument, "bad_request"),
+    pub(super) fn codes(&self) -> Codes {
+        let (http, grpc, reason) = match self {
+            Self::BadRequest(_) => (StatusCode::BAD_REQUEST, Code::InvalidArgument, "bad_request"),
             Self::NotFound(_) => (StatusCode::NOT_FOUND, Code::Unimplemented, "bad_request"),
             Self::Method => (StatusCode::METHOD_NOT_ALLOWED, Code::Unimplemented, "bad_request"),
             Self::Unsupported(_) => (StatusCode::UNSUPPORTED_MEDIA_TYPE, Code::Unimplemented, "bad_request"),
@@ -71,11 +78,12 @@ impl Failure {
             Self::NotStored(NotStored::QueueFull) => {
                 (StatusCode::SERVICE_UNAVAILABLE, Code::Unavailable, "queue_full")
             }
-        }
+        };
+        Codes { http, grpc, reason }
     }
 
     pub(super) fn for_http(&self, encoding: Encoding) -> Response {
-        let (status, code, _) = self.codes();
+        let Codes { http: status, grpc: code, .. } = self.codes();
         let body = match encoding {
             Encoding::Json => {
                 json!({"code": code as i32, "message": self.to_string()}).to_string().into_bytes()
@@ -96,16 +104,14 @@ impl Failure {
     }
 
     pub(super) fn for_grpc(&self) -> Response {
-        let mut response = match self.codes().1 {
+        let mut response = match self.codes().grpc {
             Code::Unavailable => {
                 let retry = ErrorDetails::with_retry_info(Some(Duration::from_secs(RETRY_SECONDS)));
                 Status::with_error_details(Code::Unavailable, self.to_string(), retry).into_http()
             }
             code => Status::new(code, self.to_string()).into_http(),
         };
-        response
-            .headers_mut()
-            .insert("grpc-accept-encoding", HeaderValue::from_static(Compression::ACCEPTED));
+        response.headers_mut().insert("grpc-accept-encoding", HeaderValue::from_static(GRPC_ENCODINGS));
         response
     }
 }
@@ -113,7 +119,7 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error {
-            Error::BadRequest(_) => Self::Bad(error.to_string()),
+            Error::BadRequest(_) => Self::BadRequest(error.to_string()),
             Error::TooLarge(_) => Self::TooLarge(error.to_string()),
             _ => NotStored::Store.into(),
         }
