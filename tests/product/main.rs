@@ -11,6 +11,7 @@ mod dialects;
 mod erase;
 mod faults;
 mod forwarding;
+mod inputs;
 mod ledger;
 mod limits;
 mod manual;

@@ -20,6 +20,18 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
+fn snappy_frames(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = snap::write::FrameEncoder::new(Vec::new());
+    encoder.write_all(bytes).unwrap();
+    encoder.into_inner().unwrap()
+}
+
+fn lz4(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = lz4_flex::frame::FrameEncoder::new(Vec::new());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
 fn json_request(spans: &str) -> String {
     format!(r#"{{"resourceSpans": [{{"scopeSpans": [{{"spans": [{spans}]}}]}}]}}"#)
 }
@@ -55,9 +67,15 @@ fn every_encoding_and_compression_gives_the_same_run() {
     let compress = |name, bytes: Vec<u8>| match name {
         "gzip" => gzip(&bytes),
         "zstd" => zstd::encode_all(&bytes[..], 1).unwrap(),
+        "snappy" => snap::raw::Encoder::new().compress_vec(&bytes).unwrap(),
+        "x-snappy-framed" => snappy_frames(&bytes),
+        // Two frames, of which a decoder might read only the first.
+        "lz4" => bytes.chunks(bytes.len() / 2).flat_map(lz4).collect(),
         _ => bytes,
     };
-    for (first, compression) in [(10, "identity"), (20, "gzip"), (30, "zstd")] {
+    for (first, compression) in
+        (10..).step_by(10).zip(["identity", "gzip", "zstd", "snappy", "x-snappy-framed", "lz4"])
+    {
         let spans = |trace| {
             message("a", &[root(trace), tool(trace, 2, "a").with(ARGUMENTS, json!({"n": [1, 2.5, "é"]}))])
         };
@@ -115,6 +133,34 @@ fn each_failure_has_the_code_that_makes_a_sender_do_the_right_thing() {
     assert_eq!(grpc(&server, "identity", CANARY.as_bytes()).0, "3");
     assert_eq!(server.metric(r#"refused_requests_total{reason="too_large"}"#), 4.0);
     assert!(!site.read("server.log").contains(CANARY));
+}
+
+#[test]
+fn snappy_and_lz4_stay_within_the_size_limit() {
+    let site = Site::new("receivers: {otlp: {protocols: {grpc: {}, http: {max_request_body_size: 100000}}}}");
+    let server = site.serve(GRACE);
+    let large = request(&[span(1, 1, 0, "GET").with("blob", "x".repeat(1_000_000))]);
+    let small = request(&[root(1)]);
+    for (name, body, status) in [
+        ("snappy", snap::raw::Encoder::new().compress_vec(&large).unwrap(), 413),
+        ("snappy", snappy_frames(&large), 413),
+        ("lz4", lz4(&large), 413),
+        // A block of four bytes that announces 90,000.
+        ("snappy", b"\x90\xbf\x05\0".to_vec(), 400),
+        ("lz4", lz4(&small)[..40].to_vec(), 400),
+        ("x-snappy-framed", snappy_frames(&small)[..40].to_vec(), 400),
+        ("snappy", snappy_frames(&small), 200),
+    ] {
+        let reply = server.post("/v1/traces", &[PROTOBUF, ("content-encoding", name)], &body);
+        assert_eq!(reply.status, status, "{name}: {}", reply.text());
+    }
+    assert_eq!(grpc(&server, "snappy", &snappy_frames(&small)).0, "0");
+}
+
+#[test]
+fn grpc_refuses_a_message_with_only_unknown_fields() {
+    let site = Site::new("");
+    assert_eq!(grpc(&site.serve(GRACE), "identity", b"\x3a\x02hi").0, "3");
 }
 
 #[test]
