@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::evidence::{Hash, RunId};
 use crate::keyring::Keyring;
 use crate::otlp::item::Refusal;
-use crate::otlp::{Signal, json};
+use crate::otlp::{Signal, json, shape};
 use crate::store::intake::{self, Origin, RefusedRecord};
 use crate::store::queue::{self, CopyQueue};
 use crate::store::{Access, Database, millis, withheld};
@@ -104,6 +104,7 @@ impl Recorder {
         credential: Option<&str>,
         with_copy: bool,
     ) -> Result<Batch> {
+        shape::check(signal, protobuf).map_err(|error| Error::BadRequest(error.to_string()))?;
         self.0.rules.capture(signal, protobuf, credential, &self.0.key, with_copy).map_err(
             |error| match error {
                 CaptureError::Malformed(error) => Error::BadRequest(error.to_string()),
