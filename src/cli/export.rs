@@ -188,7 +188,7 @@ impl Form {
         Ok(match self {
             Self::Bundle => bundle.to_json(),
             Self::Manifest => bundle.manifest.unwrap_or_default(),
-            Self::Receipt => serde_json::to_string_pretty(&bundle.receipt)? + "\n",
+            Self::Receipt => bundle.receipt_json(),
             Self::Page => page(&bundle)?,
         })
     }

@@ -51,7 +51,16 @@ pub struct ProvenLine {
 impl Bundle {
     /// The file's text. It is ASCII, so that a change of encoding cannot damage it.
     pub fn to_json(&self) -> String {
-        let text = serde_json::to_string_pretty(self).expect("a bundle has only string keys") + "\n";
+        self.file_text(self)
+    }
+
+    /// The text of a file that has only the receipt.
+    pub(crate) fn receipt_json(&self) -> String {
+        self.file_text(&self.receipt)
+    }
+
+    fn file_text(&self, value: &impl Serialize) -> String {
+        let text = serde_json::to_string_pretty(value).expect("a bundle has only string keys") + "\n";
         match self.receipt.payload.ruleset.baseline_version() {
             // What was sealed in version 1 stays the file that it always was.
             Some(Version::One) => text,
@@ -61,7 +70,7 @@ impl Bundle {
 }
 
 /// The same JSON, with an escape for each character outside ASCII.
-pub(crate) fn to_ascii(mut json: String) -> String {
+fn to_ascii(mut json: String) -> String {
     let first = json.bytes().position(|byte| !byte.is_ascii()).unwrap_or(json.len());
     for character in json.split_off(first).chars() {
         if character.is_ascii() {

@@ -39,7 +39,6 @@ mod verify;
 pub(crate) mod witness;
 
 pub use acceptance::Acceptance;
-pub(crate) use bundle::to_ascii;
 pub use bundle::{BUNDLE_FORMAT, Bundle, ProvenLine};
 pub use checkpoint::{Checkpoint, KeyRole, LedgerEntry, NoteKey, NoteSignature, SignedCheckpoint, TlogProof};
 pub use commitment::{Commitment, Disclosure, Field, Form};

@@ -77,7 +77,7 @@ impl Sealer {
         keyring: Keyring,
         restore_check: RestoreCheck,
     ) -> Result<Self> {
-        let head = database.with(Access::Read, |tx| ledger::head(tx))?;
+        let head = database.with(Access::Read, ledger::head)?;
         if config.issuer.origin.as_ref().is_some_and(|origin| head.log == 0 && *origin != head.origin) {
             let problem = format!(
                 "this store's ledger is called {}, which cannot change; use that or leave it out",
@@ -115,12 +115,11 @@ impl Sealer {
     ///
     /// An earlier run that one of them continues gets a new revision too.
     pub fn seal(&mut self, runs: &[RunId]) -> Result<()> {
-        self.seal_with_earlier(runs).map(drop)
+        self.seal_with_earlier(runs, &mut Vec::new())
     }
 
-    /// Like [`Self::seal`], and returns the earlier runs.
-    pub(crate) fn seal_with_earlier(&mut self, runs: &[RunId]) -> Result<Vec<RunId>> {
-        let mut earlier = Vec::new();
+    /// Like [`Self::seal`], and adds those earlier runs to `earlier`.
+    pub(crate) fn seal_with_earlier(&mut self, runs: &[RunId], earlier: &mut Vec<RunId>) -> Result<()> {
         let mut traces = runs.to_vec();
         traces.sort_unstable();
         traces.dedup();
@@ -150,7 +149,7 @@ impl Sealer {
                 };
             }
         }
-        failure.map_or(Ok(earlier), |(run, problem)| Err(RunError::Unsealable { run, problem }.into()))
+        failure.map_or(Ok(()), |(run, problem)| Err(RunError::Unsealable { run, problem }.into()))
     }
 
     /// How many revisions this sealer has sealed.
@@ -212,7 +211,7 @@ impl Sealer {
         let waits =
             [timers.grace, timers.remote_grace, timers.idle_timeout].map(|wait| millis(wait).to_le_bytes());
         let fingerprint = xxhash_rust::xxh3::xxh3_64(waits.as_flattened()).cast_signed();
-        while self.database.with(Access::Write, |tx| runs::reschedule(tx))? {}
+        while self.database.with(Access::Write, runs::reschedule)? {}
         if self.database.with(Access::Read, |tx| cursors::get(tx, TIMERS))? == Some(fingerprint) {
             return Ok(());
         }
