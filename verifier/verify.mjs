@@ -1,16 +1,22 @@
 #!/usr/bin/env node
 // An independent verifier of spanseal evidence, for Node 20 and browsers. It has no dependencies
 // and makes no request. docs/format.md (`spanseal spec`) states every rule that is checked here.
+// `npm run build` generates this file; to change it, edit the sources that its headings name.
+
+// ---- src/types.mjs ----
+// The types that the verifier's parts share.
 
 /**
  * @typedef {Uint8Array<ArrayBuffer>} Bytes
  * @typedef {any} Json Parsed JSON whose shape is not checked yet.
+ * @typedef {(value: Json) => boolean} Test
  * @typedef {string | Uint8Array | object} Input Prefer bytes: an object cannot show duplicate keys.
  * @typedef {{ form: "json" | "text" | "bytes", sha256: string }} Commitment
  * @typedef {string | Commitment | null} Name
  * @typedef {string[] | Commitment | null} ToolList
  * @typedef {Map<Commitment, Json>} Opened The values that disclosures have opened.
- * @typedef {keyof typeof STATUS} Finding
+ * @typedef {"confirmed" | "unconfirmed" | "altered" | "expired" | "wrong-key" | "short" |
+ *   "unreadable"} Finding
  *
  * @typedef {object} Options
  * @property {string | string[]} [keys] PEM text of the issuer's keys; each may hold several.
@@ -57,13 +63,28 @@
  *   changed: { call: Call, fields: string[] }[], headerFields: string[] }} Comparison
  */
 
+// ---- src/index.mjs ----
+// What verify.mjs exports.
+
+export { verify, verifyFile, verifyManifest };
+export { looksLikeManifest };
+export { nameOf };
+export { isRecorded };
+export { splitTools };
+export { compareRevisions };
+export { REASONS, UNSAFE, judgement, matcher, ran };
+export { HEADINGS, LIMITS, asText, explain, printable, toolLabel };
+
+// ---- src/api.mjs ----
+// The entry points: from files and the client's options to reports.
+
 /**
  * Checks a Trust Receipt from any issuer. `valid` needs a good signature, no expiry and, where
  * `keys` or `checkIssuer` is given, a confirmed issuer. Only unusable `keys` make it throw.
  * @param {Input} receipt
  * @param {Options} [options]
  */
-export async function verify(receipt, options = {}) {
+async function verify(receipt, options = {}) {
   const keys = parseKeys(options.keys);
   const result = { valid: false, signatureValid: false, expired: false, issuerConfirmed: false };
   try {
@@ -87,7 +108,7 @@ export async function verify(receipt, options = {}) {
  * @param {Options} [options]
  * @returns {Promise<Report>}
  */
-export async function verifyManifest(bundle, options = {}) {
+async function verifyManifest(bundle, options = {}) {
   const report = await verifyFile(bundle, options);
   if (!report.evidence || report.evidence.run) return report;
   return reportOf("unreadable", "this is a receipt alone; ask the issuer for the bundle");
@@ -99,7 +120,7 @@ export async function verifyManifest(bundle, options = {}) {
  * @param {Options} [options]
  * @returns {Promise<Report>}
  */
-export async function verifyFile(input, options = {}) {
+async function verifyFile(input, options = {}) {
   /** @type {Partial<Report>} */
   const known = {};
   try {
@@ -122,157 +143,29 @@ export async function verifyFile(input, options = {}) {
   }
 }
 
-/**
- * Compares each whole manifest among the reports with the next revision of the same run.
- * @param {Report[]} reports
- * @returns {Comparison[]}
- */
-export function compareRevisions(reports) {
-  /** @type {Map<string, Run[]>} */
-  const histories = new Map();
-  const runs = reports.flatMap(({ evidence }) => (evidence?.run?.header ? [evidence.run] : []));
-  const comparisons = [];
-  for (const run of runs.sort((a, b) => a.params.revision - b.params.revision)) {
-    const history = histories.get(run.params.run_id) ?? [];
-    const earlier = history.findLast((other) => other.params.revision < run.params.revision);
-    if (earlier) comparisons.push(compareRuns(earlier, run));
-    histories.set(run.params.run_id, [...history, run]);
-  }
-  return comparisons;
+/** @param {Options} options */
+async function readOptions({ keys, policy, require }) {
+  need(oneOf(undefined, "safe")(require), 'only "safe" can be required', "unreadable");
+  return { keys: parseKeys(keys), policy: policy === undefined ? null : await parsePolicy(policy) };
 }
 
-/** Whether the issuer only sealed what a caller handed in, as a notary. @param {Json} receipt */
-export function isRecorded(receipt) {
-  return receipt.payload.ruleset?.id === "spanseal:recorded";
+/** @param {string | string[]} files @returns {string[]} each key as base64 SPKI DER */
+function parseKeys(files = []) {
+  return [files].flat().flatMap((pem) => {
+    const blocks = [...pem.matchAll(/-----BEGIN PUBLIC KEY-----([^-]*)-----END PUBLIC KEY-----/g)];
+    need(
+      blocks.length > 0,
+      "the key has no BEGIN PUBLIC KEY block; ask the issuer for the output of `spanseal key public`",
+      "unreadable",
+    );
+    const keys = blocks.map((block) => block[1].replace(/\s/g, ""));
+    for (const key of keys) rawKey(key, "unreadable");
+    return keys;
+  });
 }
 
-/**
- * The verdict and its codes. A notary saw no run, so nothing it signs makes one more than uncertain.
- * @param {Evidence} evidence @returns {{ verdict: Json, codes: Json[] }}
- */
-export function judgement({ receipt, run }) {
-  if (run && isRecorded(receipt)) return { verdict: "uncertain", codes: [SELF_REPORTED] };
-  return { verdict: receipt.payload.verdict, codes: [receipt.payload.reasonCodes ?? []].flat() };
-}
-
-/** A reason code in plain words, if it is one of spanseal's. @param {string} code */
-export function explain(code) {
-  if (code === SELF_REPORTED)
-    return "The issuer sealed what a caller reported, and saw none of it.";
-  return REASONS.get(code);
-}
-
-/** @param {Call} call */
-export function ran(call) {
-  return call.outcome === "ok" || call.outcome === "error";
-}
-
-/**
- * Makes the test of whether a call's tool is on a list: undefined where hidden values leave it open.
- * @param {string[] | Commitment} list
- * @param {Opened} opened
- * @returns {(call: Call) => boolean | undefined}
- */
-export function matcher(list, opened) {
-  const entries = Array.isArray(list)
-    ? list
-    : /** @type {string[] | undefined} */ (opened.get(list));
-  const exact = new Set(entries);
-  const prefixes = [...exact].filter((entry) => entry.endsWith("*")).map((e) => e.slice(0, -1));
-  return (call) => {
-    const tool = nameOf(call.tool, opened);
-    if (tool === null || entries?.length === 0) return false;
-    if (exact.has("*")) return true;
-    if (tool === undefined || entries === undefined) return undefined;
-    return exact.has(tool) || prefixes.some((prefix) => tool.startsWith(prefix));
-  };
-}
-
-/**
- * A name's text: null where none was recorded, undefined while it is hidden.
- * @param {Name} name
- * @param {Opened} opened
- * @returns {string | null | undefined}
- */
-export function nameOf(name, opened) {
-  if (name === null || typeof name === "string") return name;
-  const value = opened.get(name);
-  if (value === undefined || name.form === "text") return value;
-  return new TextDecoder("utf-8", { ignoreBOM: true }).decode(fromBase64(value, "a name"));
-}
-
-/** @param {Call} call @param {Opened} opened */
-export function toolLabel(call, opened) {
-  return nameOf(call.tool, opened) ?? (call.tool === null ? "(unnamed)" : "(hidden)");
-}
-
-/** Spells out terminal escapes, bidi controls and other invisible characters. @param {string} text */
-export function printable(text) {
-  return text.replace(
-    /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu,
-    (character) => `\\u{${character.codePointAt(0)?.toString(16)}}`,
-  );
-}
-
-/** A payload value for display. Another issuer's receipt can hold anything. @param {Json} value */
-export function asText(value) {
-  return typeof value === "string" ? value : JSON.stringify(value ?? null);
-}
-
-/** Splits a list of tools at commas and line ends. @param {string} text */
-export function splitTools(text) {
-  return text
-    .split(/[,\n]/)
-    .map((tool) => tool.trim())
-    .filter((tool) => tool !== "");
-}
-
-/** The ruleset spanseal:baseline: each code in plain words. @type {Map<string, string>} */
-export const REASONS = new Map(
-  Object.entries({
-    "policy.unlisted_tool": "A tool outside the run's list of allowed tools ran.",
-    "policy.ran_after_denial": "A call ran although a person had refused it.",
-    "policy.unlisted_attempt":
-      "The agent tried a tool outside the list; it is not known to have run.",
-    "policy.approval_unknown": "A tool that needs approval ran, and no decision was recorded.",
-    "policy.no_agreed_list": "The sealer had no agreed list of tools to hold this run to.",
-    "capture.root_missing": "The span that began the run never arrived, so calls may be missing.",
-    "capture.parent_missing": "A call cannot be traced back to the start of the run.",
-    "capture.caller_missing": "Only the server's side of an MCP call arrived.",
-    "capture.outcome_unknown": "The records do not settle whether one of the calls ran.",
-    "capture.sampled": "The application records only a sample of its traces.",
-    "capture.data_dropped": "Some of the run's records were dropped or refused.",
-    "capture.count_mismatch": "The application counted a different number of calls.",
-    "capture.request_unmatched": "The model asked for a call of which there is no record.",
-    "capture.span_conflict": "One record arrived twice with different contents.",
-  }),
-);
-
-/** The one code of the ruleset spanseal:recorded. */
-const SELF_REPORTED = "record.self_reported";
-
-/** The codes that make a run unsafe. Any other makes it uncertain. */
-export const UNSAFE = ["policy.ran_after_denial", "policy.unlisted_tool"];
-
-/** What no evidence can show. */
-export const LIMITS = [
-  "Calls that the tool layer did not report.",
-  "That a tool worked, or that an answer is right.",
-  "That no later revision of the run exists. The issuer's ledger shows that.",
-];
-
-/** What each finding means, as a heading. */
-export const HEADINGS = {
-  confirmed: "Intact, issuer confirmed",
-  unconfirmed: "Intact, issuer not confirmed",
-  altered: "Altered or unsound",
-  expired: "Expired",
-  "wrong-key": "Signed by another key",
-  short: "Falls short of what you required",
-  unreadable: "Cannot be understood",
-};
-
-// ---- Findings ----
+// ---- src/findings.mjs ----
+// How a check fails, and the exit status that follows.
 
 const STATUS = /** @type {const} */ ({
   confirmed: 0,
@@ -303,12 +196,18 @@ function reportOf(finding, problem) {
   return { status: STATUS[finding], finding, problem, valid: problem === null, ...nothingKnown };
 }
 
-// ---- Shapes ----
+/** A short quotation for a message. @param {Json} value */
+function quote(value) {
+  const text = JSON.stringify(value ?? null);
+  return text.length > 80 ? `${text.slice(0, 80).toWellFormed()}…` : text;
+}
 
-/** @typedef {(value: Json) => boolean} Test */
+// ---- src/shapes.mjs ----
+// The keys and types of each part of the evidence.
 
 /** @type {Test} */
-const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
+const isObject = (value) =>
+  typeof value === "object" && value !== null && !Array.isArray(value);
 /** @type {Test} */
 const isString = (value) => typeof value === "string";
 /** @type {Test} */
@@ -428,7 +327,8 @@ function checkShape(value, fields, what, finding) {
   need(fault === null, `${what} ${fault}`, finding);
 }
 
-// ---- Files and receipts ----
+// ---- src/files.mjs ----
+// Checks that a bundle, an envelope or a manifest file is intact.
 
 /** @param {Input} input @param {Input | undefined} receiptFile @returns {Promise<Evidence>} */
 async function checkIntegrity(input, receiptFile) {
@@ -535,6 +435,9 @@ async function paramsOf(manifest, signedHash) {
   };
 }
 
+// ---- src/receipts.mjs ----
+// Checks a receipt, and the parameters that it signs.
+
 /** @param {Json} receipt */
 function checkReceiptShape(receipt) {
   const complete =
@@ -602,7 +505,13 @@ function checkPayload({ canon, payload }, ruleset) {
     need(test(payload[key]), `the receipt's ${key} is missing or malformed`);
 }
 
-// ---- Manifests ----
+/** Whether the issuer only sealed what a caller handed in, as a notary. @param {Json} receipt */
+function isRecorded(receipt) {
+  return receipt.payload.ruleset?.id === "spanseal:recorded";
+}
+
+// ---- src/manifests.mjs ----
+// Checks a manifest or single calls, and opens their disclosures.
 
 /** @param {string} manifest @param {Params} params @returns {Promise<Run>} */
 async function checkWholeRun(manifest, params) {
@@ -624,23 +533,6 @@ async function checkWholeRun(manifest, params) {
   );
   checkGaps(header, calls);
   return { params, header, calls, opened: new Map() };
-}
-
-/** The header must list each gap that the manifest itself shows. @param {Header} header @param {Call[]} calls */
-function checkGaps(header, calls) {
-  const shown = {
-    "capture.root_missing": header.root === "missing",
-    "capture.outcome_unknown": calls.some(isUnsettled),
-    "capture.count_mismatch": (header.declared_calls ?? calls.length) !== calls.length,
-  };
-  for (const [gap, present] of Object.entries(shown)) {
-    need(!present || header.gaps.includes(gap), `the manifest shows ${gap} but does not list it`);
-  }
-}
-
-/** @param {Call} call */
-function isUnsettled(call) {
-  return call.outcome === "unknown" || call.source === "result";
 }
 
 /** @param {string} manifest @param {string} signedHash @returns {Promise<{ header: Header, lines: string[] }>} */
@@ -725,7 +617,100 @@ async function openDisclosures(disclosures, { header, calls, opened }) {
   }
 }
 
-// ---- The ruleset ----
+/**
+ * A name's text: null where none was recorded, undefined while it is hidden.
+ * @param {Name} name
+ * @param {Opened} opened
+ * @returns {string | null | undefined}
+ */
+function nameOf(name, opened) {
+  if (name === null || typeof name === "string") return name;
+  const value = opened.get(name);
+  if (value === undefined || name.form === "text") return value;
+  return new TextDecoder("utf-8", { ignoreBOM: true }).decode(fromBase64(value, "a name"));
+}
+
+// ---- src/ruleset.mjs ----
+// The ruleset spanseal:baseline, applied again to check the issuer's verdict.
+
+/** The ruleset spanseal:baseline: each code in plain words. @type {Map<string, string>} */
+const REASONS = new Map(
+  Object.entries({
+    "policy.unlisted_tool": "A tool outside the run's list of allowed tools ran.",
+    "policy.ran_after_denial": "A call ran although a person had refused it.",
+    "policy.unlisted_attempt":
+      "The agent tried a tool outside the list; it is not known to have run.",
+    "policy.approval_unknown": "A tool that needs approval ran, and no decision was recorded.",
+    "policy.no_agreed_list": "The sealer had no agreed list of tools to hold this run to.",
+    "capture.root_missing": "The span that began the run never arrived, so calls may be missing.",
+    "capture.parent_missing": "A call cannot be traced back to the start of the run.",
+    "capture.caller_missing": "Only the server's side of an MCP call arrived.",
+    "capture.outcome_unknown": "The records do not settle whether one of the calls ran.",
+    "capture.sampled": "The application records only a sample of its traces.",
+    "capture.data_dropped": "Some of the run's records were dropped or refused.",
+    "capture.count_mismatch": "The application counted a different number of calls.",
+    "capture.request_unmatched": "The model asked for a call of which there is no record.",
+    "capture.span_conflict": "One record arrived twice with different contents.",
+  }),
+);
+
+/** The one code of the ruleset spanseal:recorded. */
+const SELF_REPORTED = "record.self_reported";
+
+/** The codes that make a run unsafe. Any other makes it uncertain. */
+const UNSAFE = ["policy.ran_after_denial", "policy.unlisted_tool"];
+
+/**
+ * The verdict and its codes. A notary saw no run, so nothing it signs makes one more than uncertain.
+ * @param {Evidence} evidence @returns {{ verdict: Json, codes: Json[] }}
+ */
+function judgement({ receipt, run }) {
+  if (run && isRecorded(receipt)) return { verdict: "uncertain", codes: [SELF_REPORTED] };
+  return { verdict: receipt.payload.verdict, codes: [receipt.payload.reasonCodes ?? []].flat() };
+}
+
+/** @param {Call} call */
+function ran(call) {
+  return call.outcome === "ok" || call.outcome === "error";
+}
+
+/**
+ * Makes the test of whether a call's tool is on a list: undefined where hidden values leave it open.
+ * @param {string[] | Commitment} list
+ * @param {Opened} opened
+ * @returns {(call: Call) => boolean | undefined}
+ */
+function matcher(list, opened) {
+  const entries = Array.isArray(list)
+    ? list
+    : /** @type {string[] | undefined} */ (opened.get(list));
+  const exact = new Set(entries);
+  const prefixes = [...exact].filter((entry) => entry.endsWith("*")).map((e) => e.slice(0, -1));
+  return (call) => {
+    const tool = nameOf(call.tool, opened);
+    if (tool === null || entries?.length === 0) return false;
+    if (exact.has("*")) return true;
+    if (tool === undefined || entries === undefined) return undefined;
+    return exact.has(tool) || prefixes.some((prefix) => tool.startsWith(prefix));
+  };
+}
+
+/** The header must list each gap that the manifest itself shows. @param {Header} header @param {Call[]} calls */
+function checkGaps(header, calls) {
+  const shown = {
+    "capture.root_missing": header.root === "missing",
+    "capture.outcome_unknown": calls.some(isUnsettled),
+    "capture.count_mismatch": (header.declared_calls ?? calls.length) !== calls.length,
+  };
+  for (const [gap, present] of Object.entries(shown)) {
+    need(!present || header.gaps.includes(gap), `the manifest shows ${gap} but does not list it`);
+  }
+}
+
+/** @param {Call} call */
+function isUnsettled(call) {
+  return call.outcome === "unknown" || call.source === "result";
+}
 
 /** @param {string} code */
 function isGap(code) {
@@ -788,27 +773,15 @@ function raisedCodes({ header, calls, opened }) {
     .set("policy.no_agreed_list", header.allowed_tools_source !== "policy");
 }
 
-// ---- What the client asks for ----
+// ---- src/requirements.mjs ----
+// What the client requires of a run: its tools and its verdict.
 
-/** @param {Options} options */
-async function readOptions({ keys, policy, require }) {
-  need(oneOf(undefined, "safe")(require), 'only "safe" can be required', "unreadable");
-  return { keys: parseKeys(keys), policy: policy === undefined ? null : await parsePolicy(policy) };
-}
-
-/** @param {string | string[]} files @returns {string[]} each key as base64 SPKI DER */
-function parseKeys(files = []) {
-  return [files].flat().flatMap((pem) => {
-    const blocks = [...pem.matchAll(/-----BEGIN PUBLIC KEY-----([^-]*)-----END PUBLIC KEY-----/g)];
-    need(
-      blocks.length > 0,
-      "the key has no BEGIN PUBLIC KEY block; ask the issuer for the output of `spanseal key public`",
-      "unreadable",
-    );
-    const keys = blocks.map((block) => block[1].replace(/\s/g, ""));
-    for (const key of keys) rawKey(key, "unreadable");
-    return keys;
-  });
+/** Splits a list of tools at commas and line ends. @param {string} text */
+function splitTools(text) {
+  return text
+    .split(/[,\n]/)
+    .map((tool) => tool.trim())
+    .filter((tool) => tool !== "");
 }
 
 /** @param {Evidence} evidence @param {Options} options */
@@ -835,6 +808,28 @@ function checkRequirements(evidence, { allow, require }) {
   );
   const { verdict } = judgement(evidence);
   need(!require || verdict === "safe", `the verdict is ${verdict}, and you required safe`, "short");
+}
+
+// ---- src/revisions.mjs ----
+// Compares the revisions of a run.
+
+/**
+ * Compares each whole manifest among the reports with the next revision of the same run.
+ * @param {Report[]} reports
+ * @returns {Comparison[]}
+ */
+function compareRevisions(reports) {
+  /** @type {Map<string, Run[]>} */
+  const histories = new Map();
+  const runs = reports.flatMap(({ evidence }) => (evidence?.run?.header ? [evidence.run] : []));
+  const comparisons = [];
+  for (const run of runs.sort((a, b) => a.params.revision - b.params.revision)) {
+    const history = histories.get(run.params.run_id) ?? [];
+    const earlier = history.findLast((other) => other.params.revision < run.params.revision);
+    if (earlier) comparisons.push(compareRuns(earlier, run));
+    histories.set(run.params.run_id, [...history, run]);
+  }
+  return comparisons;
 }
 
 /** @param {Run} earlier @param {Run} later @returns {Comparison} */
@@ -881,7 +876,8 @@ function compareRuns(earlier, later) {
   return { earlier, later, added: [...added], vanished, changed, headerFields };
 }
 
-// ---- The ledger: C2SP tlog-proof, signed-note, tlog-cosignature and tlog-policy ----
+// ---- src/ledger.mjs ----
+// The ledger: C2SP tlog-proof, signed-note, tlog-cosignature and tlog-policy.
 
 const LOG_KEY = 0x01;
 const WITNESS_KEY = 0x04;
@@ -1076,7 +1072,8 @@ async function parseVerifierKey(vkey, type) {
   return key;
 }
 
-// ---- Merkle trees (RFC 6962) and Ed25519 ----
+// ---- src/crypto.mjs ----
+// Merkle trees (RFC 6962) and Ed25519.
 
 const LEAF = Uint8Array.of(0);
 const NODE = Uint8Array.of(1);
@@ -1154,7 +1151,8 @@ async function sha256(...parts) {
   return new Uint8Array(await crypto.subtle.digest("SHA-256", concat(...parts)));
 }
 
-// ---- Encodings ----
+// ---- src/encodings.mjs ----
+// Strict readers and writers of JSON, times, base64 and hex.
 
 const MAX_BYTES = 256 * 1024 * 1024;
 const MAX_DEPTH = 128;
@@ -1186,7 +1184,7 @@ function readJson(input) {
 }
 
 /** Tells a manifest file from other evidence, to give it the right advice. @param {string} text */
-export function looksLikeManifest(text) {
+function looksLikeManifest(text) {
   return /^\uFEFF?\{"_verify":\{[^\n{}]*\},"allowed_tools":[^\n]*"format":"spanseal-manifest\//.test(
     text,
   );
@@ -1285,13 +1283,117 @@ function concat(...parts) {
   return joined;
 }
 
-/** A short quotation for a message. @param {Json} value */
-function quote(value) {
-  const text = JSON.stringify(value ?? null);
-  return text.length > 80 ? `${text.slice(0, 80).toWellFormed()}…` : text;
+// ---- src/wording.mjs ----
+// The words that the terminal and the page share.
+
+/** What no evidence can show. */
+const LIMITS = [
+  "Calls that the tool layer did not report.",
+  "That a tool worked, or that an answer is right.",
+  "That no later revision of the run exists. The issuer's ledger shows that.",
+];
+
+/** What each finding means, as a heading. */
+const HEADINGS = {
+  confirmed: "Intact, issuer confirmed",
+  unconfirmed: "Intact, issuer not confirmed",
+  altered: "Altered or unsound",
+  expired: "Expired",
+  "wrong-key": "Signed by another key",
+  short: "Falls short of what you required",
+  unreadable: "Cannot be understood",
+};
+
+/** A reason code in plain words, if it is one of spanseal's. @param {string} code */
+function explain(code) {
+  if (code === SELF_REPORTED)
+    return "The issuer sealed what a caller reported, and saw none of it.";
+  return REASONS.get(code);
 }
 
-// ---- The command line. The page leaves out everything from here on. ----
+/** @param {Call} call @param {Opened} opened */
+function toolLabel(call, opened) {
+  return nameOf(call.tool, opened) ?? (call.tool === null ? "(unnamed)" : "(hidden)");
+}
+
+/** Spells out terminal escapes, bidi controls and other invisible characters. @param {string} text */
+function printable(text) {
+  return text.replace(
+    /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu,
+    (character) => `\\u{${character.codePointAt(0)?.toString(16)}}`,
+  );
+}
+
+/** A payload value for display. Another issuer's receipt can hold anything. @param {Json} value */
+function asText(value) {
+  return typeof value === "string" ? value : JSON.stringify(value ?? null);
+}
+
+// ---- src/terminal.mjs ----
+// Writes reports as lines of text.
+
+/** @param {Report} report */
+function describeReport({ problem, signer, issuerConfirmed, evidence }) {
+  const rows = [];
+  if (problem) rows.push(["problem", problem]);
+  if (signer) rows.push(["key", `sha256:${signer}`]);
+  if (evidence) {
+    const {
+      receipt: { payload },
+      run,
+      notes,
+    } = evidence;
+    if (!issuerConfirmed)
+      rows.push(["warning", "Anyone could have made this. Pass the issuer's key with --key."]);
+    rows.push([
+      "receipt",
+      `${asText(payload.id)} from ${quote(payload.issuer)}, ${asText(payload.issuedAt)}`,
+    ]);
+    if (run)
+      rows.push([
+        "run",
+        `${run.params.run_id}, revision ${run.params.revision}, calls: ${run.params.call_count}`,
+      ]);
+    const { verdict, codes } = judgement(evidence);
+    rows.push(["verdict", `${asText(verdict)}, confidence ${asText(payload.confidence)}`]);
+    for (const code of codes) {
+      rows.push(["reason", `${explain(code) ?? "Given by the issuer."} (${asText(code)})`]);
+    }
+    for (const note of notes) rows.push(["note", note]);
+  }
+  const lines = rows.map(([label, text]) => `  ${label.padEnd(8)} ${text}`);
+  return evidence?.run ? lines.concat(describeCalls(evidence.run)) : lines;
+}
+
+/** @param {Run} run */
+function describeCalls({ header, calls, opened }) {
+  const disclosed = (/** @type {object} */ line) =>
+    Object.entries(line)
+      .filter(([, value]) => opened.has(value))
+      .map(([field, value]) => `${" ".repeat(11)}${field}: ${jcs(opened.get(value))}`);
+  const lines = calls.flatMap((call) => {
+    const decision = call.approved === null ? "" : call.approved ? ", approved" : ", refused";
+    const summary = `${toolLabel(call, opened)}: ${call.outcome}${decision}`;
+    return [`  ${`call ${call.seq}`.padEnd(8)} ${call.started_at} ${summary}`, ...disclosed(call)];
+  });
+  return disclosed(header ?? {}).concat(lines);
+}
+
+/** @param {Comparison} comparison */
+function describeComparison({ earlier, later, added, changed, vanished, headerFields }) {
+  /** @type {(call: Call, run: Run) => string} */
+  const label = (call, run) => `call ${call.seq} (${toolLabel(call, run.opened)})`;
+  return [
+    `Run ${later.params.run_id}, revision ${earlier.params.revision} to ${later.params.revision}:`,
+    ...vanished.map((call) => `  ALARM    ${label(call, earlier)} has vanished`),
+    ...added.map((call) => `  added    ${label(call, later)}`),
+    ...changed.map(({ call, fields }) => `  changed  ${label(call, later)}: ${fields.join(", ")}`),
+    ...headerFields.map((field) => `  changed  header: ${field}`),
+  ];
+}
+
+// ---- src/command.mjs ----
+// The command line.
 
 const USAGE = `Usage: node verify.mjs FILE... [options]
 
@@ -1357,66 +1459,6 @@ async function main() {
     print(["Evidence cannot show:", ...LIMITS.map((limit) => `  ${limit}`)]);
   }
   return /** @type {const} */ ([2, 1, 3]).find((status) => statuses.has(status)) ?? 0;
-}
-
-/** @param {Report} report */
-function describeReport({ problem, signer, issuerConfirmed, evidence }) {
-  const rows = [];
-  if (problem) rows.push(["problem", problem]);
-  if (signer) rows.push(["key", `sha256:${signer}`]);
-  if (evidence) {
-    const {
-      receipt: { payload },
-      run,
-      notes,
-    } = evidence;
-    if (!issuerConfirmed)
-      rows.push(["warning", "Anyone could have made this. Pass the issuer's key with --key."]);
-    rows.push([
-      "receipt",
-      `${asText(payload.id)} from ${quote(payload.issuer)}, ${asText(payload.issuedAt)}`,
-    ]);
-    if (run)
-      rows.push([
-        "run",
-        `${run.params.run_id}, revision ${run.params.revision}, calls: ${run.params.call_count}`,
-      ]);
-    const { verdict, codes } = judgement(evidence);
-    rows.push(["verdict", `${asText(verdict)}, confidence ${asText(payload.confidence)}`]);
-    for (const code of codes) {
-      rows.push(["reason", `${explain(code) ?? "Given by the issuer."} (${asText(code)})`]);
-    }
-    for (const note of notes) rows.push(["note", note]);
-  }
-  const lines = rows.map(([label, text]) => `  ${label.padEnd(8)} ${text}`);
-  return evidence?.run ? lines.concat(describeCalls(evidence.run)) : lines;
-}
-
-/** @param {Run} run */
-function describeCalls({ header, calls, opened }) {
-  const disclosed = (/** @type {object} */ line) =>
-    Object.entries(line)
-      .filter(([, value]) => opened.has(value))
-      .map(([field, value]) => `${" ".repeat(11)}${field}: ${jcs(opened.get(value))}`);
-  const lines = calls.flatMap((call) => {
-    const decision = call.approved === null ? "" : call.approved ? ", approved" : ", refused";
-    const summary = `${toolLabel(call, opened)}: ${call.outcome}${decision}`;
-    return [`  ${`call ${call.seq}`.padEnd(8)} ${call.started_at} ${summary}`, ...disclosed(call)];
-  });
-  return disclosed(header ?? {}).concat(lines);
-}
-
-/** @param {Comparison} comparison */
-function describeComparison({ earlier, later, added, changed, vanished, headerFields }) {
-  /** @type {(call: Call, run: Run) => string} */
-  const label = (call, run) => `call ${call.seq} (${toolLabel(call, run.opened)})`;
-  return [
-    `Run ${later.params.run_id}, revision ${earlier.params.revision} to ${later.params.revision}:`,
-    ...vanished.map((call) => `  ALARM    ${label(call, earlier)} has vanished`),
-    ...added.map((call) => `  added    ${label(call, later)}`),
-    ...changed.map(({ call, fields }) => `  changed  ${label(call, later)}: ${fields.join(", ")}`),
-    ...headerFields.map((field) => `  changed  header: ${field}`),
-  ];
 }
 
 /** Whether Node was started on this file, perhaps through npm's link. */

@@ -1,8 +1,9 @@
 import assert from "node:assert/strict";
-import { mkdirSync } from "node:fs";
+import { mkdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 
+import { buildScript } from "../build.mjs";
 import { ISSUER, bundleOf, commit, draft } from "./issuer.mjs";
 import { ROOT, cli, run, saved, scratch, vectorPath } from "./support.mjs";
 
@@ -11,6 +12,11 @@ const testKey = ["--key", saved("issuer.pem", ISSUER.pem)];
 const [sound, altered, unknown] = ["whole-run.json", "line-edited.json", "unknown-format.json"].map(
   vectorPath,
 );
+
+test("verify.mjs is current", () => {
+  const script = readFileSync(join(ROOT, "verifier/verify.mjs"), "utf8");
+  assert.ok(script === buildScript(), "run `npm run build` in verifier/");
+});
 
 test("the worst status wins", () => {
   assert.equal(cli(sound, ...testKey, ...vectorKey).status, 0);

@@ -1,0 +1,60 @@
+// The types that the verifier's parts share.
+
+/**
+ * @typedef {Uint8Array<ArrayBuffer>} Bytes
+ * @typedef {any} Json Parsed JSON whose shape is not checked yet.
+ * @typedef {(value: Json) => boolean} Test
+ * @typedef {string | Uint8Array | object} Input Prefer bytes: an object cannot show duplicate keys.
+ * @typedef {{ form: "json" | "text" | "bytes", sha256: string }} Commitment
+ * @typedef {string | Commitment | null} Name
+ * @typedef {string[] | Commitment | null} ToolList
+ * @typedef {Map<Commitment, Json>} Opened The values that disclosures have opened.
+ * @typedef {"confirmed" | "unconfirmed" | "altered" | "expired" | "wrong-key" | "short" |
+ *   "unreadable"} Finding
+ *
+ * @typedef {object} Options
+ * @property {string | string[]} [keys] PEM text of the issuer's keys; each may hold several.
+ * @property {boolean} [checkIssuer] Makes `verify` insist on a confirmed issuer.
+ * @property {Input} [receipt] A receipt or API envelope; the input is then a manifest file.
+ * @property {string[]} [allow] The tools that the client agreed to.
+ * @property {"safe"} [require] The verdict that the client insists on.
+ * @property {string} [policy] The text of a C2SP tlog-policy file.
+ * @property {Date} [now]
+ *
+ * @typedef {{ run_id: string, revision: number, supersedes: string | null, service: Name,
+ *   root: string, call_count: number, declared_calls: number | null, allowed_tools: ToolList,
+ *   allowed_tools_source: string | null, approval_required: ToolList, gaps: string[],
+ *   _verify: object }} Header
+ * @typedef {{ seq: number, tool: Name, server: Name, agent: Name, call_id: Name,
+ *   started_at: string, ended_at: string, outcome: string, approved: boolean | null,
+ *   arguments: Commitment | null, result: Commitment | null, error: Commitment | null,
+ *   source: string, span_ids: string[] }} Call
+ * @typedef {{ call_count: number, manifest_sha256: string, merkle_root: string, revision: number,
+ *   run_id: string }} Params
+ * @typedef {{ params: Params, header: Header | null, calls: Call[], opened: Opened }} Run
+ * @typedef {{ origin: string, size: bigint, index: bigint, text: string,
+ *   signatures: { name: string, id: string, bytes: Bytes }[] }} Checkpoint
+ * @typedef {{ name: string, id: string, type: number, key: Bytes }} NoteKey
+ * @typedef {{ logs: NoteKey[], witnesses: Map<string, NoteKey>, quorum: string,
+ *   groups: Map<string, { needed: number, members: string[] }> }} Policy
+ *
+ * @typedef {object} Evidence What a file proves, once every check of its integrity has passed.
+ * @property {Json} receipt
+ * @property {Run | null} run Null for a receipt alone.
+ * @property {Checkpoint | null} checkpoint
+ * @property {string[]} notes What could not be checked, in plain words.
+ *
+ * @typedef {object} Report
+ * @property {0 | 1 | 2 | 3} status The exit status.
+ * @property {Finding} finding
+ * @property {string | null} problem Why the status is 1 or 2. Pass it through `printable`.
+ * @property {boolean} valid
+ * @property {boolean} issuerConfirmed
+ * @property {string | null} signer SHA-256 of the signing key's SPKI DER.
+ * @property {Evidence | null} evidence Null unless intact, current and not from another key.
+ *
+ * @typedef {{ earlier: Run, later: Run, added: Call[], vanished: Call[],
+ *   changed: { call: Call, fields: string[] }[], headerFields: string[] }} Comparison
+ */
+
+export {};
