@@ -18,6 +18,7 @@ const LIBRARY_MODULES = [
   "ruleset",
   "requirements",
   "revisions",
+  "pairing",
   "ledger",
   "crypto",
   "encodings",

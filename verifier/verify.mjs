@@ -27,17 +27,23 @@
  * @property {string} [policy] The text of a C2SP tlog-policy file.
  * @property {Date} [now]
  *
- * @typedef {{ run_id: string, revision: number, supersedes: string | null, service: Name,
- *   root: string, call_count: number, declared_calls: number | null, allowed_tools: ToolList,
- *   allowed_tools_source: string | null, approval_required: ToolList, gaps: string[],
- *   _verify: object }} Header
+ * @typedef {1 | 2} Version The version of a manifest, and of the ruleset that judges it.
+ * @typedef {{ format: string, run_id: string, revision: number, supersedes: string | null,
+ *   service: Name, root: string, call_count: number, declared_calls: number | null,
+ *   allowed_tools: ToolList, allowed_tools_source: string | null, approval_required: ToolList,
+ *   gaps: string[], _verify: object, client?: string | null,
+ *   policy?: { name: string, since: string } | null, conversation?: string | null,
+ *   continued_in?: string[], user?: Commitment | null, coverage?: string[],
+ *   blind_spots?: string[] }} Header Version 1 lacks the optional keys.
  * @typedef {{ seq: number, tool: Name, server: Name, agent: Name, call_id: Name,
  *   started_at: string, ended_at: string, outcome: string, approved: boolean | null,
  *   arguments: Commitment | null, result: Commitment | null, error: Commitment | null,
- *   source: string, span_ids: string[] }} Call
+ *   source: string, span_ids: string[], approver?: Commitment | null, refusal_ignored?: boolean,
+ *   definition?: Commitment | null }} Call Version 1 lacks the optional keys.
  * @typedef {{ call_count: number, manifest_sha256: string, merkle_root: string, revision: number,
  *   run_id: string }} Params
- * @typedef {{ params: Params, header: Header | null, calls: Call[], opened: Opened }} Run
+ * @typedef {{ version: Version, params: Params, header: Header | null, calls: Call[],
+ *   opened: Opened }} Run The header is null if the bundle has single calls.
  * @typedef {{ origin: string, size: bigint, index: bigint, text: string,
  *   signatures: { name: string, id: string, bytes: Bytes }[] }} Checkpoint
  * @typedef {{ name: string, id: string, type: number, key: Bytes }} NoteKey
@@ -59,21 +65,50 @@
  * @property {string | null} signer SHA-256 of the signing key's SPKI DER.
  * @property {Evidence | null} evidence Null unless intact, current and not from another key.
  *
- * @typedef {{ earlier: Run, later: Run, added: Call[], vanished: Call[],
- *   changed: { call: Call, fields: string[] }[], headerFields: string[] }} Comparison
+ * @typedef {object} Comparison
+ * @property {Run} earlier
+ * @property {Run} later
+ * @property {boolean} alarm A call has vanished, or `wrongSupersedes`.
+ * @property {boolean} wrongSupersedes The later revision claims to replace another receipt.
+ * @property {Call[]} vanished
+ * @property {Call[]} added
+ * @property {{ call: Call, fields: string[] }[]} changed
+ * @property {string[]} headerFields The keys whose values changed.
+ * @property {{ from: string, to: string } | null} verdict Null if it did not change.
  */
 
 // ---- src/index.mjs ----
 // What verify.mjs exports.
 
-export { verify, verifyFile, verifyManifest };
+export { verify, verifyFile, verifyFiles, verifyManifest, verifyPart };
 export { looksLikeManifest };
 export { nameOf };
 export { isRecorded };
-export { splitTools };
+export { acceptTogether, continuationFinder, splitTools };
 export { compareRevisions };
-export { REASONS, UNSAFE, judgement, matcher, ran };
-export { HEADINGS, LIMITS, asText, explain, printable, toolLabel };
+export {
+  REASONS,
+  UNSAFE,
+  coverageOf,
+  isOkOrError,
+  judgement,
+  matcher,
+  ran,
+  ranAfterRefusal,
+};
+export {
+  HEADINGS,
+  LIMITS,
+  ORDER_NOT_PROVEN,
+  PART_ONLY,
+  asText,
+  describeBlindSpots,
+  describeCoverage,
+  explain,
+  printable,
+  toolLabel,
+  unordered,
+};
 
 // ---- src/api.mjs ----
 // The entry points: from files and the client's options to reports.
@@ -115,12 +150,35 @@ async function verifyManifest(bundle, options = {}) {
 }
 
 /**
- * Checks any kind of evidence, as the command line does.
+ * Checks any kind of evidence. Under `allow` or `require`, a run that continues in others falls
+ * short here; pass them all to `verifyFiles`.
  * @param {Input} input
  * @param {Options} [options]
  * @returns {Promise<Report>}
  */
 async function verifyFile(input, options = {}) {
+  return (await verifyFiles([input], options))[0];
+}
+
+/**
+ * Checks several files together, as the command line does.
+ * @param {Input[]} inputs
+ * @param {Options} [options]
+ * @returns {Promise<Report[]>} one for each input, in the same order
+ */
+async function verifyFiles(inputs, options = {}) {
+  const reports = [];
+  for (const input of inputs) reports.push(await verifyPart(input, options));
+  return acceptTogether(reports, options);
+}
+
+/**
+ * Checks one file, but not the runs that continue it. Pass the reports on to `acceptTogether`.
+ * @param {Input} input
+ * @param {Options} [options]
+ * @returns {Promise<Report>}
+ */
+async function verifyPart(input, options = {}) {
   /** @type {Partial<Report>} */
   const known = {};
   try {
@@ -231,6 +289,8 @@ const either =
     tests.some((test) => test(value));
 /** @type {(test: Test) => Test} */
 const listOf = (test) => (value) => Array.isArray(value) && value.every(test);
+/** @type {(test: Test) => Test} */
+const sortedOf = (test) => (value) => isSorted(value) && value.every(test);
 /** @type {(digits: number) => Test} */
 const hexOf = (digits) => (value) =>
   isString(value) && value.length === digits && !/[^0-9a-f]/.test(value);
@@ -277,7 +337,13 @@ const PARAMS = {
   run_id: hexOf(32),
 };
 
-const HEADER = {
+/** The version of each known manifest format. @type {Map<Json, Version>} */
+const FORMATS = new Map([
+  ["spanseal-manifest/1", 1],
+  ["spanseal-manifest/2", 2],
+]);
+
+const HEADER_1 = {
   format: oneOf("spanseal-manifest/1"),
   run_id: hexOf(32),
   revision: isRevision,
@@ -289,11 +355,24 @@ const HEADER = {
   allowed_tools: either(isNull, isSorted, commitment("json")),
   allowed_tools_source: oneOf("policy", "declared", null),
   approval_required: either(isNull, isSorted, commitment("json")),
-  gaps: (/** @type {Json} */ gaps) => isSorted(gaps) && gaps.every(isGap),
+  gaps: sortedOf((code) => isCode(code, 1) && isGap(code)),
   _verify: objectOf({ algorithm: isString, cli: isString, publicKey: isString, spec: isString }),
 };
 
-const CALL = {
+const HEADER_2 = {
+  ...HEADER_1,
+  format: oneOf("spanseal-manifest/2"),
+  client: either(isNull, isString),
+  policy: either(isNull, objectOf({ name: isString, since: isTime })),
+  conversation: either(isNull, hexOf(32)),
+  continued_in: sortedOf(hexOf(32)),
+  user: isContent,
+  coverage: sortedOf(oneOf("count", "gateway", "requests")),
+  blind_spots: sortedOf(oneOf("content", "failures", "hosted_tools", "pauses", "refusals")),
+  gaps: sortedOf((code) => isCode(code, 2) && isGap(code)),
+};
+
+const CALL_1 = {
   seq: isCount,
   tool: isName,
   server: isName,
@@ -308,6 +387,20 @@ const CALL = {
   error: isContent,
   source: oneOf("span", "event", "message", "result"),
   span_ids: listOf(hexOf(16)),
+};
+
+const CALL_2 = {
+  ...CALL_1,
+  approver: isContent,
+  refusal_ignored: oneOf(true, false),
+  definition: isContent,
+  source: either(CALL_1.source, oneOf("provider", "gateway")),
+};
+
+/** The shapes of a manifest's lines, by version. */
+const LINES = {
+  1: { header: HEADER_1, call: CALL_1 },
+  2: { header: HEADER_2, call: CALL_2 },
 };
 
 /** Says how a value differs from an object of exactly these fields. @param {Json} value @param {Record<string, Test>} fields */
@@ -369,12 +462,13 @@ async function checkBundle(bundle) {
   checkShape(bundle, BUNDLE, "the bundle", "unreadable");
   checkReceiptShape(receipt);
   const signed = await checkSignature(receipt);
+  const version = rulesetVersion(receipt);
   await checkParams(params, receipt);
 
   const run =
     manifest === null
-      ? await checkSingleCalls(bundle.calls, params)
-      : await checkWholeRun(manifest, params);
+      ? await checkSingleCalls(bundle.calls, params, version)
+      : await checkWholeRun(manifest, params, version);
   if (run.header) {
     need(bundle.calls.length === 0, "the bundle has single calls beside a whole manifest");
     const same = jcs(bundle._verify) === jcs(run.header._verify);
@@ -397,10 +491,11 @@ async function checkManifestFile(manifest, receiptFile) {
   const envelope = envelopeOf(receiptFile);
   const { receipt } = await checkEnvelope({ receipt: envelope.receipt });
   if (isRecorded(receipt)) return checkRecordedManifest(manifest, envelope);
+  const version = rulesetVersion(receipt);
   const params = await paramsOf(manifest, receipt.payload.subject?.hash);
   await checkParams(params, receipt);
   const { checkpoint } = await checkEnvelope({ ...envelope, params: envelope.params ?? params });
-  const run = await checkWholeRun(manifest, params);
+  const run = await checkWholeRun(manifest, params, version);
   return { receipt, run, checkpoint, notes: checkVerdict(run, receipt.payload) };
 }
 
@@ -410,7 +505,8 @@ async function checkManifestFile(manifest, receiptFile) {
  */
 async function checkRecordedManifest(manifest, envelope) {
   const { receipt, checkpoint } = await checkEnvelope(envelope);
-  checkPayload(receipt, "spanseal:recorded");
+  need(receipt.payload.ruleset.version === "1", "the notary's ruleset is not spanseal:recorded 1");
+  checkPayload(receipt);
   const named = envelope.params?.manifest_sha256;
   const isNamed = hexOf(64)(named);
   const params = await paramsOf(manifest, isNamed ? named : hex(await sha256(utf8(manifest))));
@@ -489,18 +585,30 @@ async function checkParamsHash(params, payload) {
 /** @param {Json} params @param {Json} receipt */
 async function checkParams(params, receipt) {
   const { subject } = receipt.payload;
-  checkPayload(receipt, "spanseal:baseline");
+  checkPayload(receipt);
   await checkParamsHash(params, receipt.payload);
   checkShape(params, PARAMS, "params");
   const same = subject.name === params.run_id && subject.hash === params.manifest_sha256;
   need(same, "the receipt's subject is another run");
 }
 
-/** @param {Json} receipt @param {string} ruleset */
-function checkPayload({ canon, payload }, ruleset) {
+/** The version of spanseal:baseline under which a run was sealed. @param {Json} receipt @returns {Version} */
+function rulesetVersion({ payload: { ruleset } }) {
+  need(
+    ruleset?.id === "spanseal:baseline" && isString(ruleset.version),
+    "the receipt is not for an observed run: its ruleset is not spanseal:baseline",
+  );
+  need(
+    oneOf("1", "2")(ruleset.version),
+    `version ${quote(ruleset.version)} of the ruleset is unknown here; a newer verifier may read it`,
+    "unreadable",
+  );
+  return ruleset.version === "1" ? 1 : 2;
+}
+
+/** @param {Json} receipt */
+function checkPayload({ canon, payload }) {
   need(canon === "jcs-1", "a receipt in the older form, without canon, cannot seal a run");
-  const known = payload.ruleset?.id === ruleset && payload.ruleset.version === "1";
-  need(known, `the receipt is not for an observed run: its ruleset is not ${ruleset} 1`);
   for (const [key, test] of Object.entries(PAYLOAD))
     need(test(payload[key]), `the receipt's ${key} is missing or malformed`);
 }
@@ -513,29 +621,48 @@ function isRecorded(receipt) {
 // ---- src/manifests.mjs ----
 // Checks a manifest or single calls, and opens their disclosures.
 
-/** @param {string} manifest @param {Params} params @returns {Promise<Run>} */
-async function checkWholeRun(manifest, params) {
-  const { header, lines } = await splitManifest(manifest, params.manifest_sha256);
+/**
+ * @param {string} manifest @param {Params} params
+ * @param {Version} [judgedUnder] The version of the receipt's ruleset. A notary applies none.
+ * @returns {Promise<Run>}
+ */
+async function checkWholeRun(manifest, params, judgedUnder) {
+  const { version, header, lines } = await splitManifest(manifest, params.manifest_sha256);
+  need(
+    version === (judgedUnder ?? version),
+    `the manifest has version ${version}, but the receipt's ruleset has version ${judgedUnder}`,
+  );
   for (const key of /** @type {const} */ (["run_id", "revision", "call_count"])) {
     need(header[key] === params[key], `the manifest's ${key} is not the signed one`);
   }
-  const inSequence = (header.revision === 1) === (header.supersedes === null);
-  need(inSequence, "the manifest's revision and supersedes contradict each other");
-  const sourced = (header.allowed_tools === null) === (header.allowed_tools_source === null);
-  need(sourced, "the manifest's allowed_tools and their source contradict each other");
+  checkHeader(header);
   need(lines.length === params.call_count, "the manifest has another number of calls than signed");
   const root = hex(await merkleRoot(lines));
   need(root === params.merkle_root, "the calls do not give the signed Merkle root");
-  const calls = lines.map((line, i) => parseLine(line, CALL, `call ${i + 1}`));
+  const calls = lines.map((line, i) => parseCall(line, version, `call ${i + 1}`));
   need(
     calls.every((call, i) => call.seq === i + 1),
     "the calls are not numbered 1, 2, 3 and so on",
   );
-  checkGaps(header, calls);
-  return { params, header, calls, opened: new Map() };
+  checkGaps(header, calls, version);
+  return { version, params, header, calls, opened: new Map() };
 }
 
-/** @param {string} manifest @param {string} signedHash @returns {Promise<{ header: Header, lines: string[] }>} */
+/** The rules that tie one of the header's keys to another. @param {Header} header */
+function checkHeader(header) {
+  const inSequence = (header.revision === 1) === (header.supersedes === null);
+  need(inSequence, "the manifest's revision and supersedes contradict each other");
+  const sourced = (header.allowed_tools === null) === (header.allowed_tools_source === null);
+  need(sourced, "the manifest's allowed_tools and their source contradict each other");
+  const counted = coverageOf(header).includes("count") === (header.declared_calls !== null);
+  need(counted, "the manifest's coverage and declared_calls contradict each other");
+  need(!header.continued_in?.includes(header.run_id), "the run claims to continue in itself");
+}
+
+/**
+ * @param {string} manifest @param {string} signedHash
+ * @returns {Promise<{ version: Version, header: Header, lines: string[] }>}
+ */
 async function splitManifest(manifest, signedHash) {
   const matches = async (/** @type {string} */ text) =>
     hex(await sha256(utf8(text))) === signedHash;
@@ -550,19 +677,25 @@ async function splitManifest(manifest, signedHash) {
   }
   const [first, ...lines] = manifest.split("\n");
   const format = parseJson(first, "the manifest's header", "altered")?.format;
-  const known = !isString(format) || format === "spanseal-manifest/1";
+  const known = !isString(format) || FORMATS.has(format);
   need(known, `the manifest's format ${quote(format)} is unknown here`, "unreadable");
   need(lines.pop() === "", "the manifest does not end in a newline");
-  return { header: parseLine(first, HEADER, "the manifest's header"), lines };
+  const version = FORMATS.get(format);
+  need(version, "the manifest's header has no format");
+  const header = parseLine(first, LINES[version].header, "the manifest's header");
+  return { version, header, lines };
 }
 
-/** @param {{ line: string, path: string[] }[]} proofs @param {Params} params @returns {Promise<Run>} */
-async function checkSingleCalls(proofs, params) {
+/**
+ * @param {{ line: string, path: string[] }[]} proofs @param {Params} params @param {Version} version
+ * @returns {Promise<Run>}
+ */
+async function checkSingleCalls(proofs, params, version) {
   need(proofs.length > 0, "the bundle has neither a manifest nor calls");
   /** @type {Call[]} */
   const calls = [];
   for (const { line, path } of proofs) {
-    const call = parseLine(line, CALL, "a call");
+    const call = parseCall(line, version, "a call");
     need(call.seq > (calls.at(-1)?.seq ?? 0), "the calls are not in rising order");
     const hashes = path.map((hash) => fromHex(hash, 32, "a hash in a call's path"));
     const root = await rootFromPath(
@@ -574,7 +707,17 @@ async function checkSingleCalls(proofs, params) {
     need(root === params.merkle_root, `call ${call.seq} is not proven to be part of the run`);
     calls.push(call);
   }
-  return { params, header: null, calls, opened: new Map() };
+  return { version, params, header: null, calls, opened: new Map() };
+}
+
+/** @param {string} line @param {Version} version @param {string} what @returns {Call} */
+function parseCall(line, version, what) {
+  const call = parseLine(line, LINES[version].call, what);
+  need(
+    !call.refusal_ignored || isOkOrError(call),
+    `${what} has refusal_ignored, but its outcome is ${call.outcome}`,
+  );
+  return call;
 }
 
 /** @param {string} line @param {Record<string, Test>} fields @param {string} what */
@@ -604,14 +747,12 @@ async function openDisclosures(disclosures, { header, calls, opened }) {
     values.set(target.form + target.sha256, value);
   }
   // Equal commitments hold equal values, so one disclosure opens them all.
-  for (const [seq, line] of lines) {
+  for (const line of lines.values()) {
     for (const sealed of Object.values(line ?? {}).filter((field) => field?.sha256)) {
       const value = values.get(sealed.form + sealed.sha256);
       if (value === undefined) continue;
-      need(
-        seq > 0 || sealed.form !== "json" || isSorted(value),
-        "an opened tool list is not a sorted list",
-      );
+      const isToolList = sealed === header?.allowed_tools || sealed === header?.approval_required;
+      need(!isToolList || isSorted(value), "an opened tool list is not a sorted list");
       opened.set(sealed, value);
     }
   }
@@ -637,22 +778,39 @@ function nameOf(name, opened) {
 const REASONS = new Map(
   Object.entries({
     "policy.unlisted_tool": "A tool outside the run's list of allowed tools ran.",
-    "policy.ran_after_denial": "A call ran although a person had refused it.",
+    "policy.ran_after_denial": "A call ran although it had been refused.",
     "policy.unlisted_attempt":
       "The agent tried a tool outside the list; it is not known to have run.",
     "policy.approval_unknown": "A tool that needs approval ran, and no decision was recorded.",
     "policy.no_agreed_list": "The sealer had no agreed list of tools to hold this run to.",
     "capture.root_missing": "The span that began the run never arrived, so calls may be missing.",
+    "capture.outcome_unknown": "The records do not settle whether one of the calls ran.",
+    "capture.tool_unnamed": "The records do not say which tool one of the calls used.",
+    "capture.count_mismatch": "The application counted a different number of calls.",
+    "capture.no_coverage": "No call is listed, but nothing could have shown one.",
+    "capture.request_unmatched": "The model asked for a call, and no record shows what came of it.",
+    "capture.output_unreadable":
+      "One of the model's answers is missing, cut off or unreadable, and may hold calls.",
+    "capture.tool_span_unread": "A record looks like a tool call, but the sealer cannot read it.",
     "capture.parent_missing": "A call cannot be traced back to the start of the run.",
     "capture.caller_missing": "Only the server's side of an MCP call arrived.",
-    "capture.outcome_unknown": "The records do not settle whether one of the calls ran.",
+    "capture.call_repeated": "One call was recorded twice, and may have run once or twice.",
+    "capture.time_implausible":
+      "A call's times cannot be true, so its place in the order is unknown.",
     "capture.sampled": "The application records only a sample of its traces.",
     "capture.data_dropped": "Some of the run's records were dropped or refused.",
-    "capture.count_mismatch": "The application counted a different number of calls.",
-    "capture.request_unmatched": "The model asked for a call of which there is no record.",
     "capture.span_conflict": "One record arrived twice with different contents.",
   }),
 );
+
+const NEW_IN_VERSION_2 = [
+  "capture.call_repeated",
+  "capture.no_coverage",
+  "capture.output_unreadable",
+  "capture.time_implausible",
+  "capture.tool_span_unread",
+  "capture.tool_unnamed",
+];
 
 /** The one code of the ruleset spanseal:recorded. */
 const SELF_REPORTED = "record.self_reported";
@@ -670,8 +828,32 @@ function judgement({ receipt, run }) {
 }
 
 /** @param {Call} call */
-function ran(call) {
+function isOkOrError(call) {
   return call.outcome === "ok" || call.outcome === "error";
+}
+
+/**
+ * Whether a call is known to have run. Where refusals look like failures, an error does not prove it.
+ * @param {Call} call @param {Header | null} header
+ */
+function ran(call, header) {
+  if (call.outcome === "error") return !header?.blind_spots?.includes("refusals");
+  return call.outcome === "ok";
+}
+
+/** @param {Call} call */
+function mayHaveRun(call) {
+  return isOkOrError(call) || isUnsettled(call);
+}
+
+/** @param {Call} call */
+function ranAfterRefusal(call) {
+  return call.refusal_ignored === true || (isOkOrError(call) && call.approved === false);
+}
+
+/** What the list of calls was checked against. Version 1 knew only the count. @param {Header} header */
+function coverageOf(header) {
+  return header.coverage ?? (header.declared_calls === null ? [] : ["count"]);
 }
 
 /**
@@ -695,16 +877,31 @@ function matcher(list, opened) {
   };
 }
 
-/** The header must list each gap that the manifest itself shows. @param {Header} header @param {Call[]} calls */
-function checkGaps(header, calls) {
+/**
+ * The header must list each gap that the manifest itself shows.
+ * @param {Header} header @param {Call[]} calls @param {Version} version
+ */
+function checkGaps(header, calls, version) {
+  const leftWaiting =
+    calls.some((call) => call.outcome === "pending") && !header.continued_in?.length;
   const shown = {
+    ...gapsInCalls(calls, version),
     "capture.root_missing": header.root === "missing",
-    "capture.outcome_unknown": calls.some(isUnsettled),
     "capture.count_mismatch": (header.declared_calls ?? calls.length) !== calls.length,
+    "capture.no_coverage": version === 2 && calls.length === 0 && coverageOf(header).length === 0,
+    "capture.request_unmatched": version === 2 && leftWaiting,
   };
   for (const [gap, present] of Object.entries(shown)) {
     need(!present || header.gaps.includes(gap), `the manifest shows ${gap} but does not list it`);
   }
+}
+
+/** The gaps that a call's line proves without the header. @param {Call[]} calls @param {Version} version */
+function gapsInCalls(calls, version) {
+  return {
+    "capture.outcome_unknown": calls.some(isUnsettled),
+    "capture.tool_unnamed": version === 2 && calls.some((call) => call.tool === null),
+  };
 }
 
 /** @param {Call} call */
@@ -712,14 +909,20 @@ function isUnsettled(call) {
   return call.outcome === "unknown" || call.source === "result";
 }
 
+/** @param {string} code @param {Version} version */
+function isCode(code, version) {
+  return REASONS.has(code) && (version === 2 || !NEW_IN_VERSION_2.includes(code));
+}
+
 /** @param {string} code */
 function isGap(code) {
-  return REASONS.has(code) && code.startsWith("capture.");
+  return code.startsWith("capture.");
 }
 
 /** Applies the ruleset again, and returns notes on what it could not. @param {Run} run @param {Json} payload */
 function checkVerdict(run, { reasonCodes: codes, verdict, riskScore, confidence }) {
-  const known = isSorted(codes) && codes.every((/** @type {string} */ code) => REASONS.has(code));
+  const known =
+    isSorted(codes) && codes.every((/** @type {string} */ code) => isCode(code, run.version));
   need(known, "the receipt's reasonCodes are not a sorted list of the ruleset's codes");
   const raised = raisedCodes(run);
   for (const [code, expected] of raised) {
@@ -735,8 +938,9 @@ function checkVerdict(run, { reasonCodes: codes, verdict, riskScore, confidence 
   );
   need(riskScore === score, "the receipt's riskScore does not follow from its verdict");
   const { header, calls, params } = run;
-  const counted = header?.declared_calls === params.call_count ? "high" : "moderate";
-  const possible = codes.some(isGap) ? ["low"] : header ? [counted] : ["high", "moderate"];
+  const exhaustive = header && coverageOf(header).some((by) => by === "count" || by === "gateway");
+  const withoutGaps = header ? [exhaustive ? "high" : "moderate"] : ["high", "moderate"];
+  const possible = codes.some(isGap) ? ["low"] : withoutGaps;
   need(possible.includes(confidence), "the receipt's confidence does not follow from the rules");
 
   if (!header) {
@@ -749,12 +953,14 @@ function checkVerdict(run, { reasonCodes: codes, verdict, riskScore, confidence 
 }
 
 /** Whether each code is raised; undefined or absent where the file cannot tell. @param {Run} run */
-function raisedCodes({ header, calls, opened }) {
+function raisedCodes({ version, header, calls, opened }) {
   /** @type {Map<string, boolean | undefined>} */
   const raised = new Map();
-  const ranAfterDenial = calls.some((call) => ran(call) && call.approved === false);
+  const ranAfterDenial = calls.some(ranAfterRefusal);
   if (ranAfterDenial || header) raised.set("policy.ran_after_denial", ranAfterDenial);
-  if (calls.some(isUnsettled)) raised.set("capture.outcome_unknown", true);
+  for (const [gap, present] of Object.entries(gapsInCalls(calls, version))) {
+    if (present) raised.set(gap, true);
+  }
   if (!header) return raised;
 
   for (const gap of [...REASONS.keys()].filter(isGap)) raised.set(gap, header.gaps.includes(gap));
@@ -764,17 +970,20 @@ function raisedCodes({ header, calls, opened }) {
     const answers = list === null ? [] : some.map(matcher(list, opened));
     return answers.includes(wanted) || (answers.includes(undefined) ? undefined : false);
   };
-  const notRun = calls.filter((call) => !ran(call));
-  const undecided = calls.filter((call) => ran(call) && call.approved === null);
+  // From version 2 on, a call without a tool is a gap, and no breach of the list.
+  const judged = calls.filter((call) => version === 1 || call.tool !== null);
+  const executed = judged.filter((call) => ran(call, header));
+  const attempted = judged.filter((call) => !ran(call, header));
+  const undecided = calls.filter((call) => isOkOrError(call) && call.approved === null);
   return raised
-    .set("policy.unlisted_tool", any(calls.filter(ran), header.allowed_tools, false))
-    .set("policy.unlisted_attempt", any(notRun, header.allowed_tools, false))
+    .set("policy.unlisted_tool", any(executed, header.allowed_tools, false))
+    .set("policy.unlisted_attempt", any(attempted, header.allowed_tools, false))
     .set("policy.approval_unknown", any(undecided, header.approval_required, true))
     .set("policy.no_agreed_list", header.allowed_tools_source !== "policy");
 }
 
 // ---- src/requirements.mjs ----
-// What the client requires of a run: its tools and its verdict.
+// What the client requires of a run, and of the runs that continue it.
 
 /** Splits a list of tools at commas and line ends. @param {string} text */
 function splitTools(text) {
@@ -796,10 +1005,7 @@ function checkRequirements(evidence, { allow, require }) {
     "short",
   );
   const listed = matcher(allow ?? [], run.opened);
-  const mayHaveRun = run.calls.filter(
-    (call) => ran(call) || call.outcome === "unknown" || call.source === "result",
-  );
-  const outside = allow ? mayHaveRun.filter((call) => !listed(call)) : [];
+  const outside = allow ? run.calls.filter((call) => mayHaveRun(call) && !listed(call)) : [];
   const tools = [...new Set(outside.map((call) => toolLabel(call, run.opened)))];
   need(
     tools.length === 0,
@@ -810,70 +1016,292 @@ function checkRequirements(evidence, { allow, require }) {
   need(!require || verdict === "safe", `the verdict is ${verdict}, and you required safe`, "short");
 }
 
+/**
+ * Under `allow` or `require`, fails each report whose run continues in one that is missing or fails.
+ * @param {Report[]} reports from `verifyPart`, with the same options
+ * @param {Options} options
+ * @returns {Report[]} in the same order
+ */
+function acceptTogether(reports, { allow, require }) {
+  if (!allow && !require) return reports;
+  const continuationsOf = continuationFinder(reports);
+  /** For each report, the accepted ones that stand or fall with it. @type {Map<Report, Report[]>} */
+  const dependants = new Map(reports.map((report) => [report, []]));
+  /** For each report that falls, the run at fault and what is wrong with it. @type {Map<Report, string>} */
+  const causes = new Map();
+  for (const report of reports.filter(({ valid }) => valid)) {
+    for (const { id, found } of continuationsOf(report)) {
+      if (found.length === 0) {
+        causes.set(report, `${id}, which is not among the files, whole and for the same client`);
+      } else if (found.some(({ valid }) => !valid)) {
+        causes.set(report, `${id}, which is not accepted`);
+      }
+      for (const later of found) dependants.get(later)?.push(report);
+    }
+  }
+  // A loop over a Map also visits the entries that it adds, so a fault reaches every earlier run.
+  // A circle without a fault is never entered, and stays accepted.
+  for (const [report, cause] of causes) {
+    for (const earlier of dependants.get(report) ?? []) {
+      if (!causes.has(earlier)) causes.set(earlier, cause);
+    }
+  }
+  return reports.map((report) => {
+    if (!causes.has(report)) return report;
+    const { issuerConfirmed, signer, evidence } = report;
+    const problem = `this run's work goes on in run ${causes.get(report)}`;
+    return { ...reportOf("short", problem), issuerConfirmed, signer, evidence };
+  });
+}
+
+/**
+ * Makes the function that looks up a report's `continued_in` among these reports. For each id it
+ * finds the whole manifests of that run's latest revision, if they are the same client's.
+ * @param {Report[]} reports
+ * @returns {(report: Report) => { id: string, found: Report[] }[]}
+ */
+function continuationFinder(reports) {
+  /** @type {Map<string, { revision: number, found: Report[] }>} */
+  const latest = new Map();
+  for (const report of reports) {
+    const header = report.evidence?.run?.header;
+    if (!header) continue;
+    const key = jcs([header.client ?? null, header.run_id]);
+    const known = latest.get(key);
+    if (known?.revision === header.revision) known.found.push(report);
+    else if (!known || known.revision < header.revision) {
+      latest.set(key, { revision: header.revision, found: [report] });
+    }
+  }
+  return ({ evidence }) => {
+    const { client = null, continued_in: ids = [] } = evidence?.run?.header ?? {};
+    return ids.map((id) => ({ id, found: latest.get(jcs([client, id]))?.found ?? [] }));
+  };
+}
+
 // ---- src/revisions.mjs ----
 // Compares the revisions of a run.
 
 /**
- * Compares each whole manifest among the reports with the next revision of the same run.
+ * Compares each whole manifest among the reports with the revision before it.
  * @param {Report[]} reports
  * @returns {Comparison[]}
  */
 function compareRevisions(reports) {
-  /** @type {Map<string, Run[]>} */
+  const whole = reports.flatMap(({ evidence }) =>
+    evidence?.run?.header ? [{ ...evidence, run: evidence.run }] : [],
+  );
+  // Within one revision the issuer's own receipt comes after a notary's, and so is the one compared.
+  whole.sort(
+    (a, b) =>
+      a.run.params.revision - b.run.params.revision ||
+      Number(isRecorded(b.receipt)) - Number(isRecorded(a.receipt)),
+  );
+  /** @type {Map<string, typeof whole>} */
   const histories = new Map();
-  const runs = reports.flatMap(({ evidence }) => (evidence?.run?.header ? [evidence.run] : []));
   const comparisons = [];
-  for (const run of runs.sort((a, b) => a.params.revision - b.params.revision)) {
-    const history = histories.get(run.params.run_id) ?? [];
-    const earlier = history.findLast((other) => other.params.revision < run.params.revision);
-    if (earlier) comparisons.push(compareRuns(earlier, run));
-    histories.set(run.params.run_id, [...history, run]);
+  for (const later of whole) {
+    const { run_id, revision } = later.run.params;
+    const history = histories.get(run_id) ?? [];
+    const earlier = history.findLast(({ run }) => run.params.revision < revision);
+    if (earlier) comparisons.push(compareRuns(earlier, later));
+    history.push(later);
+    histories.set(run_id, history);
   }
   return comparisons;
 }
 
-/** @param {Run} earlier @param {Run} later @returns {Comparison} */
-function compareRuns(earlier, later) {
-  // A call known only from a decision changes its spans when its tool span arrives, but keeps its id.
-  /** @type {(call: Call, run: Run, withId: boolean) => string[]} */
-  const identities = (call, run, withId) => {
-    // A later span can supply the name of a tool that had none.
-    const spellings = [call.tool, nameOf(call.tool, run.opened), ...(run === later ? [null] : [])];
-    const names = spellings.filter((name) => name !== undefined);
-    const hasId = withId && (call.call_id !== null || call.span_ids.length === 0);
-    const clues = hasId ? [...call.span_ids, jcs(call.call_id)] : call.span_ids;
-    return clues.flatMap((clue) => names.map((name) => clue + jcs(name)));
-  };
-  /** @type {(before: Json, after: Json, ignored: string[]) => string[]} */
-  const differences = (before, after, ignored) =>
-    Object.keys(before).filter(
-      (key) => !ignored.includes(key) && jcs(before[key]) !== jcs(after[key]),
-    );
+/**
+ * @param {{ receipt: Json, run: Run }} before @param {{ receipt: Json, run: Run }} after
+ * @returns {Comparison}
+ */
+function compareRuns(before, after) {
+  const [earlier, later] = [before.run, after.run];
+  const successors = pairCalls(earlier, later);
+  const vanished = earlier.calls.filter((call) => !successors.has(call));
+  const kept = new Set(successors.values());
+  const added = later.calls.filter((call) => !kept.has(call));
+  const changed = earlier.calls.flatMap((old) => {
+    const call = successors.get(old);
+    const fields = call ? differences(old, call, ["seq"]) : [];
+    return call && fields.length > 0 ? [{ call, fields }] : [];
+  });
+  const expected = ["revision", "supersedes", "call_count"];
+  const headerFields = differences(earlier.header, later.header, expected);
 
-  const successors = new Map(
-    later.calls.flatMap((call) => identities(call, later, true).map((id) => [id, call])),
+  // A notary's receipt is not the one that a revision supersedes, and holds no verdict on the run.
+  const wrongSupersedes =
+    !isRecorded(before.receipt) &&
+    later.params.revision === earlier.params.revision + 1 &&
+    later.header?.supersedes !== before.receipt.payload.id;
+  const judged = !isRecorded(before.receipt) && !isRecorded(after.receipt);
+  const [from, to] = [before.receipt.payload.verdict, after.receipt.payload.verdict];
+  const verdict = judged && from !== to ? { from, to } : null;
+
+  const alarm = wrongSupersedes || vanished.length > 0;
+  return {
+    earlier,
+    later,
+    alarm,
+    wrongSupersedes,
+    vanished,
+    added,
+    changed,
+    headerFields,
+    verdict,
+  };
+}
+
+/**
+ * The keys whose values differ. A key that only one version of the format has is no difference.
+ * @param {Json} before @param {Json} after @param {string[]} ignored
+ */
+function differences(before, after, ignored) {
+  // Lengths are compared first because thousands of calls can share one line with as many span ids.
+  /** @type {(a: Json, b: Json) => boolean} */
+  const equal = (a, b) => a?.length === b?.length && jcs(a) === jcs(b);
+  return Object.keys(before).filter(
+    (key) => key in after && !ignored.includes(key) && !equal(before[key], after[key]),
   );
-  const added = new Set(later.calls);
-  const vanished = [];
-  const changed = [];
-  for (const call of earlier.calls) {
-    const isDecision = call.source === "event" || call.source === "message";
-    const found = identities(call, earlier, isDecision).map((id) => successors.get(id));
-    const successor = found.find((candidate) => candidate !== undefined);
-    if (!successor) {
-      vanished.push(call);
-      continue;
+}
+
+// ---- src/pairing.mjs ----
+// Finds each call of an earlier revision again in a later one.
+//
+// Two lines are the same call if something links them, such as a span id, and their tools agree.
+// One span can carry thousands of calls, so lines are never compared two by two. Each later line is
+// filed under keys made of a link and a tool, and each earlier line looks up the keys that fit it.
+
+/**
+ * One way to link lines. They are linked if they have a clue in common.
+ * @typedef {object} Link
+ * @property {(call: Call, opened: Opened) => string[]} clues
+ * @property {(call: Call) => boolean} [from] Which earlier lines may use it. By default, all.
+ * @property {(call: Call) => boolean} [to] Which later lines may use it. By default, all.
+ */
+
+/**
+ * The closest links come first, so that calls which share a span are paired with the right lines.
+ * The first two are special cases of the others.
+ * @type {Link[]}
+ */
+const LINKS = [
+  { clues: (call) => [jcs({ ...call, seq: 0 })] },
+  {
+    clues: (call, opened) => callIdClues(call, opened).map((id) => `${call.span_ids[0]} ${id}`),
+    from: (call) => call.span_ids.length > 0,
+  },
+  // A call that was known from a decision or a request changes its spans when its own span arrives.
+  {
+    clues: callIdClues,
+    from: (call) =>
+      call.span_ids.length === 0 ||
+      (call.call_id !== null && ["event", "message", "provider"].includes(call.source)),
+  },
+  { clues: (call) => call.span_ids },
+  { clues: (call) => [call.started_at], from: (call) => call.span_ids.length === 0 },
+  {
+    clues: () => ["no call id"],
+    from: (call) => call.source === "message",
+    to: (call) => call.call_id === null,
+  },
+];
+
+/**
+ * Maps each earlier call that has not vanished to its later line. Calls share a line only where
+ * none of their own is left, as when a late span shows two of them to be one.
+ * @param {Run} earlier @param {Run} later
+ */
+function pairCalls(earlier, later) {
+  const toolKeys = toolKeyMaker();
+  /** @type {Map<Call, Call>} */
+  const own = new Map();
+  /** @type {Map<Call, Call>} */
+  const shared = new Map();
+  /** @type {Set<Call>} */
+  const taken = new Set();
+  for (const { clues, from = () => true, to = () => true } of LINKS) {
+    const seekers = earlier.calls.filter((call) => !own.has(call) && from(call));
+    if (seekers.length === 0) continue;
+    const wanted = new Set(seekers.flatMap((call) => clues(call, earlier.opened)));
+
+    /** The lines under each key, and how many at the front are known to be taken.
+     * @type {Map<string, { lines: Call[], skipped: number }>} */
+    const index = new Map();
+    for (const line of later.calls.filter(to)) {
+      const useful = clues(line, later.opened).filter((clue) => wanted.has(clue));
+      for (const key of combined(useful, toolKeys(nameOf(line.tool, later.opened)).filed)) {
+        if (!index.has(key)) index.set(key, { lines: [], skipped: 0 });
+        index.get(key)?.lines.push(line);
+      }
     }
-    added.delete(successor);
-    const fields = differences(call, successor, ["seq"]);
-    if (fields.length > 0) changed.push({ call: successor, fields });
+
+    for (const call of seekers) {
+      const { sought } = toolKeys(nameOf(call.tool, earlier.opened));
+      for (const key of combined(clues(call, earlier.opened), sought)) {
+        const entry = index.get(key);
+        if (!entry) continue;
+        if (!shared.has(call)) shared.set(call, entry.lines[0]);
+        while (taken.has(entry.lines[entry.skipped])) entry.skipped++;
+        const free = entry.lines[entry.skipped];
+        if (!free) continue;
+        own.set(call, free);
+        taken.add(free);
+        break;
+      }
+    }
   }
-  const headerFields = differences(earlier.header, later.header, [
-    "revision",
-    "supersedes",
-    "call_count",
-  ]);
-  return { earlier, later, added: [...added], vanished, changed, headerFields };
+  return new Map([...shared, ...own]);
+}
+
+/** A call id as it stands in the line and, if it is hidden but opened, as its text. @param {Call} call @param {Opened} opened */
+function callIdClues(call, opened) {
+  const text = nameOf(call.call_id, opened);
+  return [...new Set([jcs(call.call_id), jcs(text ?? call.call_id)])];
+}
+
+/** @param {string[]} clues @param {string[]} toolKeys */
+function combined(clues, toolKeys) {
+  return toolKeys.flatMap((tool) => clues.map((clue) => `${tool} ${clue}`));
+}
+
+/**
+ * Makes the function that gives a tool's keys. An earlier tool agrees with a later one exactly if
+ * one of its `sought` keys, which come closest first, is among the later one's `filed` keys.
+ * @returns {(name: string | null | undefined) => { filed: string[], sought: string[] }}
+ */
+function toolKeyMaker() {
+  /** @type {Map<string, string>} */
+  const numbers = new Map();
+  /** Equal texts get equal numbers, which keeps keys short however long a name is. @param {string} text */
+  const numbered = (text) => {
+    if (!numbers.has(text)) numbers.set(text, String(numbers.size));
+    return /** @type {string} */ (numbers.get(text));
+  };
+  /** Numbers for the first word, the first two words, and so on. @param {string} side @param {string[]} words */
+  const beginnings = (side, words) => {
+    let previous = side;
+    return words.map((word) => (previous = numbered(`${previous} ${word}`)));
+  };
+
+  return (name) => {
+    if (typeof name !== "string") return { filed: ["unknown", "any"], sought: ["unknown", "any"] };
+    const lowered = name.replace(/[A-Z]/g, (letter) => letter.toLowerCase());
+    const words = lowered.match(/[\p{Alphabetic}\p{N}]+/gu) ?? [];
+    const sides = [beginnings("first", words), beginnings("last", words.toReversed())];
+    // Two names are spellings of one if all the words of either are a part of the other.
+    const [wholes, parts] = [sides.flatMap((side) => side.slice(-1)), sides.flat()];
+    const exact = `exact:${numbered(`name ${name}`)}`;
+    return {
+      filed: [exact, ...wholes.map((n) => `is:${n}`), ...parts.map((n) => `has:${n}`), "any"],
+      sought: [
+        exact,
+        ...wholes.map((n) => `has:${n}`),
+        ...parts.map((n) => `is:${n}`),
+        name.startsWith("transfer_to_") ? "any" : "unknown",
+      ],
+    };
+  };
 }
 
 // ---- src/ledger.mjs ----
@@ -1329,12 +1757,60 @@ function asText(value) {
   return typeof value === "string" ? value : JSON.stringify(value ?? null);
 }
 
+/** @type {Record<string, string>} */
+const COVERAGE = {
+  count: "The list of calls was checked against the application's own count.",
+  gateway: "The list of calls was checked against a gateway that every call had to pass.",
+  requests: "The list of calls was checked against what the model asked for.",
+};
+
+/** @type {Record<string, string>} */
+const BLIND_SPOTS = {
+  content: "The arguments or the result of at least one call were not recorded.",
+  failures: "Failures were not recorded, so a call that looks successful may have failed.",
+  hosted_tools: "Tools that the model's provider ran were not recorded, so they are not listed.",
+  pauses: "Pauses were not recorded, so a call may have stopped to wait for a person or for input.",
+  refusals: "Refusals look like failures, so a call that is listed as failed may never have run.",
+};
+
+/** What the list of calls was checked against, in sentences. @param {Run} run */
+function describeCoverage({ header }) {
+  if (!header) return ["Only the whole manifest says what the list of calls was checked against."];
+  const sentences = coverageOf(header).map((by) => COVERAGE[by]);
+  if (sentences.length > 0) return sentences;
+  return ["There was nothing to check the list of calls against, so calls may be missing from it."];
+}
+
+/** What the agent's recording could not show, in sentences. @param {Run} run */
+function describeBlindSpots({ header }) {
+  if (!header) return ["Only the whole manifest says what could not be recorded."];
+  if (!header.blind_spots) return ["This older format does not say what could not be recorded."];
+  return header.blind_spots.map((spot) => BLIND_SPOTS[spot]);
+}
+
+/** Said beside the verdict of a run that has `continued_in`. */
+const PART_ONLY = "The verdict covers only this part of the work.";
+
+/** Said when `unordered` finds calls. */
+const ORDER_NOT_PROVEN =
+  "Some calls started at the same recorded time, so their order is not proven.";
+
+/** The calls that start at the same time as a neighbour. @param {Call[]} calls */
+function unordered(calls) {
+  return new Set(
+    calls.filter(({ started_at }, i) =>
+      [calls[i - 1], calls[i + 1]].some((other) => other?.started_at === started_at),
+    ),
+  );
+}
+
 // ---- src/terminal.mjs ----
 // Writes reports as lines of text.
 
 /** @param {Report} report */
 function describeReport({ problem, signer, issuerConfirmed, evidence }) {
-  const rows = [];
+  /** @type {string[][]} */
+  let rows = [];
   if (problem) rows.push(["problem", problem]);
   if (signer) rows.push(["key", `sha256:${signer}`]);
   if (evidence) {
@@ -1354,15 +1830,42 @@ function describeReport({ problem, signer, issuerConfirmed, evidence }) {
         "run",
         `${run.params.run_id}, revision ${run.params.revision}, calls: ${run.params.call_count}`,
       ]);
+    if (run?.header) rows.push(...describeOwner(run.header));
     const { verdict, codes } = judgement(evidence);
     rows.push(["verdict", `${asText(verdict)}, confidence ${asText(payload.confidence)}`]);
     for (const code of codes) {
       rows.push(["reason", `${explain(code) ?? "Given by the issuer."} (${asText(code)})`]);
     }
-    for (const note of notes) rows.push(["note", note]);
+    const scope = run ? describeScope(run) : [];
+    rows = rows.concat(
+      scope,
+      notes.map((note) => ["note", note]),
+    );
   }
   const lines = rows.map(([label, text]) => `  ${label.padEnd(8)} ${text}`);
   return evidence?.run ? lines.concat(describeCalls(evidence.run)) : lines;
+}
+
+/** Whose run it is, as labelled rows. @param {Header} header */
+function describeOwner({ client, policy, conversation }) {
+  const rows = [];
+  if (isString(client)) rows.push(["client", JSON.stringify(client)]);
+  if (policy)
+    rows.push(["policy", `${JSON.stringify(policy.name)}, as it stood since ${policy.since}`]);
+  if (conversation) rows.push(["part of", `conversation ${conversation}`]);
+  return rows;
+}
+
+/** How far the verdict reaches, as labelled rows. @param {Run} run */
+function describeScope(run) {
+  const later = run.header?.continued_in ?? [];
+  return [
+    ...(later.length > 0 ? [["partial", PART_ONLY]] : []),
+    ...later.map((id) => ["goes on", `in run ${id}`]),
+    ...describeCoverage(run).map((text) => ["coverage", text]),
+    ...describeBlindSpots(run).map((text) => ["unseen", text]),
+    ...(unordered(run.calls).size > 0 ? [["order", ORDER_NOT_PROVEN]] : []),
+  ];
 }
 
 /** @param {Run} run */
@@ -1371,21 +1874,34 @@ function describeCalls({ header, calls, opened }) {
     Object.entries(line)
       .filter(([, value]) => opened.has(value))
       .map(([field, value]) => `${" ".repeat(11)}${field}: ${jcs(opened.get(value))}`);
+  const tied = unordered(calls);
   const lines = calls.flatMap((call) => {
-    const decision = call.approved === null ? "" : call.approved ? ", approved" : ", refused";
-    const summary = `${toolLabel(call, opened)}: ${call.outcome}${decision}`;
+    const remarks = [
+      call.outcome,
+      call.approved === true && "approved",
+      call.approved === false && "refused",
+      ranAfterRefusal(call) && "ran although it had been refused",
+      call.source === "provider" && "handled by the model's provider",
+      tied.has(call) && "order not proven",
+    ];
+    const summary = `${toolLabel(call, opened)}: ${remarks.filter(Boolean).join(", ")}`;
     return [`  ${`call ${call.seq}`.padEnd(8)} ${call.started_at} ${summary}`, ...disclosed(call)];
   });
   return disclosed(header ?? {}).concat(lines);
 }
 
 /** @param {Comparison} comparison */
-function describeComparison({ earlier, later, added, changed, vanished, headerFields }) {
+function describeComparison(comparison) {
+  const { earlier, later, wrongSupersedes, vanished, verdict, added, changed, headerFields } =
+    comparison;
+  const replaced = `the later one supersedes ${later.header?.supersedes}, which is not the earlier one's receipt`;
   /** @type {(call: Call, run: Run) => string} */
   const label = (call, run) => `call ${call.seq} (${toolLabel(call, run.opened)})`;
   return [
     `Run ${later.params.run_id}, revision ${earlier.params.revision} to ${later.params.revision}:`,
+    ...(wrongSupersedes ? [`  ALARM    ${replaced}`] : []),
     ...vanished.map((call) => `  ALARM    ${label(call, earlier)} has vanished`),
+    ...(verdict ? [`  changed  verdict: from ${verdict.from} to ${verdict.to}`] : []),
     ...added.map((call) => `  added    ${label(call, later)}`),
     ...changed.map(({ call, fields }) => `  changed  ${label(call, later)}: ${fields.join(", ")}`),
     ...headerFields.map((field) => `  changed  header: ${field}`),
@@ -1402,6 +1918,8 @@ const USAGE = `Usage: node verify.mjs FILE... [options]
   --allow a,b     fail if another tool ran or may have; "a*" matches by prefix
   --require safe  fail unless the verdict is safe
   --policy FILE   fail unless the witnesses of this tlog-policy file have cosigned
+
+--allow and --require accept a run only together with the runs that continue it.
 
 Exit status: 0 intact and issuer confirmed; 1 altered, expired, another key or short of what
 you required; 2 cannot be understood; 3 intact, but no key was supplied.`;
@@ -1441,19 +1959,22 @@ async function main() {
   await readOptions(options);
 
   const print = (/** @type {string[]} */ lines) => console.log(lines.map(printable).join("\n"));
-  const reports = [];
+  const parts = [];
   for (const path of paths) {
     const report = await readFile(path).then(
-      (bytes) => verifyFile(bytes, options),
+      (bytes) => verifyPart(bytes, options),
       (error) => reportOf("unreadable", `the file cannot be read (${error.message})`),
     );
-    print([`${path}: ${HEADINGS[report.finding]}`, ...describeReport(report)]);
-    reports.push(report);
+    parts.push(report);
+  }
+  const reports = acceptTogether(parts, options);
+  for (const [i, report] of reports.entries()) {
+    print([`${paths[i]}: ${HEADINGS[report.finding]}`, ...describeReport(report)]);
   }
   const statuses = new Set(reports.map((report) => report.status));
   for (const comparison of compareRevisions(reports)) {
     print(describeComparison(comparison));
-    if (comparison.vanished.length > 0) statuses.add(1);
+    if (comparison.alarm) statuses.add(1);
   }
   if (reports.some((report) => report.evidence?.run)) {
     print(["Evidence cannot show:", ...LIMITS.map((limit) => `  ${limit}`)]);

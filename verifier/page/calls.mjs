@@ -1,6 +1,15 @@
 // The table of a run's calls, with the timeline in its last column.
 
-import { matcher, nameOf, ran, toolLabel } from "../verify.mjs";
+import {
+  ORDER_NOT_PROVEN,
+  isOkOrError,
+  matcher,
+  nameOf,
+  ran,
+  ranAfterRefusal,
+  toolLabel,
+  unordered,
+} from "../verify.mjs";
 import { block, button, counted, element, facts } from "./dom.mjs";
 
 /**
@@ -19,6 +28,19 @@ const OUTCOMES = {
   unknown: { text: "Outcome unknown", tone: "warn" },
 };
 
+/** For a failed call in a run whose recording cannot tell a refusal from a failure. @type {Flag} */
+const FAILED_OR_REFUSED = { text: "Failed or refused", tone: "warn" };
+
+/** What an outcome rests on, by the call's `source`. @type {Record<string, string>} */
+const SOURCES = {
+  span: "the application's record of the call",
+  event: "the application's record of a decision",
+  message: "the messages to and from the model",
+  provider: "the report of the model's provider",
+  gateway: "a gateway that the call passed",
+  result: "the call's own result, and nothing else",
+};
+
 /** @param {import("../verify.mjs").Run} run @param {string[]} allow the client's own list */
 export function callsSection(run, allow) {
   const { calls, params } = run;
@@ -33,6 +55,7 @@ export function callsSection(run, allow) {
     return section;
   }
 
+  if (unordered(calls).size > 0) section.append(element("p", "remark", ORDER_NOT_PROVEN));
   const rows = rowsOf(run, allow);
   const filter = filterOf(rows);
   const search = Object.assign(element("input", ""), {
@@ -87,7 +110,7 @@ export function nameLabel(name, opened) {
 }
 
 /** @param {import("../verify.mjs").Run} run @param {string[]} allow @returns {Row[]} */
-function rowsOf({ header, calls, opened }, allow) {
+function rowsOf({ version, header, calls, opened }, allow) {
   const nanoseconds = (/** @type {string} */ time) =>
     BigInt(Date.parse(`${time.slice(0, 16)}Z`)) * 1_000_000n +
     BigInt(time.slice(17, 29).replace(".", ""));
@@ -99,24 +122,29 @@ function rowsOf({ header, calls, opened }, allow) {
     ? matcher(header.approval_required, opened)
     : null;
 
+  const tied = unordered(calls);
   let busyUntil = "";
   return calls.map((call, i) => {
-    const didRun = ran(call);
+    const didRun = ran(call, header);
+    const heldToList = version === 1 || call.tool !== null;
     const nextStart = calls[i + 1]?.started_at ?? call.ended_at;
     const overlaps = call.started_at < busyUntil || nextStart < call.ended_at;
     if (call.ended_at > busyUntil) busyUntil = call.ended_at;
     const gravity = didRun ? "bad" : "warn";
     /** @type {(Flag | false | undefined)[]} */
     const flags = [
-      OUTCOMES[call.outcome],
-      call.approved === false && didRun && { text: "Ran after refusal", tone: "bad" },
-      call.approved === false && !didRun && { text: "Refused by a person", tone: "warn" },
+      call.outcome === "error" && !didRun ? FAILED_OR_REFUSED : OUTCOMES[call.outcome],
+      ranAfterRefusal(call) && { text: "Ran after refusal", tone: "bad" },
+      call.approved === false &&
+        !isOkOrError(call) && { text: "Refused by a person", tone: "warn" },
       call.approved === true && { text: "Approved", tone: "good" },
       call.approved === null &&
-        didRun &&
+        isOkOrError(call) &&
         needsApproval?.(call) && { text: "No approval recorded", tone: "warn" },
-      onRunList?.(call) === false && { text: "Unlisted tool", tone: gravity },
+      heldToList && onRunList?.(call) === false && { text: "Unlisted tool", tone: gravity },
       onOwnList?.(call) === false && { text: "Not on your list", tone: gravity },
+      call.source === "provider" && { text: "Handled by the model's provider", tone: "info" },
+      tied.has(call) && { text: "Order not proven", tone: "info" },
       overlaps && { text: "Overlaps", tone: "info" },
       Object.values(call).some((value) => opened.has(/** @type {any} */ (value))) && {
         text: "Opened",
@@ -193,7 +221,8 @@ function tableOf(rows, run) {
 function openedValues(call, opened) {
   /** @type {[string, Node][]} */
   const values = [];
-  for (const field of /** @type {const} */ (["arguments", "result", "error"])) {
+  const fields = /** @type {const} */ (["arguments", "result", "error", "approver", "definition"]);
+  for (const field of fields) {
     const sealed = call[field];
     if (!sealed || !opened.has(sealed)) continue;
     const value = opened.get(sealed);
@@ -217,7 +246,9 @@ function recordOf(call, opened) {
     ["Arguments", seal(call.arguments)],
     ["Result", seal(call.result)],
     ["Error", call.error && seal(call.error)],
-    ["Outcome rests on", call.source],
+    ["Decided by", call.approver && seal(call.approver)],
+    ["Tool's definition", call.definition && seal(call.definition)],
+    ["Outcome rests on", SOURCES[call.source]],
     ["Spans", call.span_ids.join(", ")],
   ]);
 }

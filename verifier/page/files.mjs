@@ -1,6 +1,6 @@
 // Turns the files that the client has added into reports, one for each receipt.
 
-import { isRecorded, looksLikeManifest, verifyFile } from "../verify.mjs";
+import { acceptTogether, isRecorded, looksLikeManifest, verifyPart } from "../verify.mjs";
 
 /**
  * @typedef {{ name: string, bytes: Uint8Array<ArrayBuffer>, text: string,
@@ -43,7 +43,7 @@ export async function checkFiles(files, allow) {
   /** @type {Map<string, (Result & { file: Added })[]>} */
   const byReceipt = new Map();
   for (const file of ofKind("evidence")) {
-    const result = { names: [file.name], report: await verifyFile(file.bytes, options), file };
+    const result = { names: [file.name], report: await verifyPart(file.bytes, options), file };
     const signature = result.report.evidence?.receipt.signature;
     if (signature) byReceipt.set(signature, [...(byReceipt.get(signature) ?? []), result]);
     else results.push(result);
@@ -56,7 +56,7 @@ export async function checkFiles(files, allow) {
     const notaries = await notariesFor(manifest, candidates, !own);
     for (const receipt of own || notaries.length === 0 ? [own, ...notaries] : notaries) {
       if (receipt && !receipt.report.evidence?.run) paired.add(receipt);
-      const report = await verifyFile(manifest.bytes, { ...options, receipt: receipt?.file.bytes });
+      const report = await verifyPart(manifest.bytes, { ...options, receipt: receipt?.file.bytes });
       results.push({ names: [manifest.name, ...(receipt?.names ?? [])], report });
     }
   }
@@ -66,10 +66,14 @@ export async function checkFiles(files, allow) {
     results.push(...group.filter((result) => !bundles.includes(result) && !paired.has(result)));
     if (bundles.length === 1) results.push(bundles[0]);
     if (bundles.length <= 1) continue;
-    const report = await verifyFile(mergeBundles(bundles), options);
+    const report = await verifyPart(mergeBundles(bundles), options);
     results.push({ names: bundles.flatMap(({ names }) => names), report });
   }
-  return results;
+  const reports = acceptTogether(
+    results.map(({ report }) => report),
+    options,
+  );
+  return results.map(({ names }, i) => ({ names, report: reports[i] }));
 }
 
 /** The name of the client's file that holds the key of this evidence.
@@ -99,7 +103,7 @@ async function notariesFor(manifest, candidates, orAny) {
   const notaries = candidates.filter(({ report }) => isRecorded(report.evidence?.receipt));
   const fitting = [];
   for (const notary of notaries) {
-    const { evidence } = await verifyFile(manifest.bytes, { receipt: notary.file.bytes });
+    const { evidence } = await verifyPart(manifest.bytes, { receipt: notary.file.bytes });
     if (evidence) fitting.push(notary);
   }
   return fitting.length === 0 && orAny ? notaries.slice(0, 1) : fitting;

@@ -1,6 +1,12 @@
 // Takes files from the pickers, a drop, a paste or the page itself, and shows what they prove.
 
-import { HEADINGS, compareRevisions, printable, splitTools } from "../verify.mjs";
+import {
+  HEADINGS,
+  compareRevisions,
+  continuationFinder,
+  printable,
+  splitTools,
+} from "../verify.mjs";
 import { button, counted, element } from "./dom.mjs";
 import { checkFiles, classify, keyFileOf } from "./files.mjs";
 import { comparisonArticle, reportArticle } from "./report.mjs";
@@ -89,12 +95,18 @@ function showResults(results, allow) {
   const revision = (/** @type {import("./files.mjs").Result} */ { report }) =>
     report.evidence?.run?.params.revision ?? 0;
   results.sort((a, b) => rank(a) - rank(b) || revision(b) - revision(a));
-  const comparisons = compareRevisions(results.map(({ report }) => report));
-  const alarms = comparisons.filter(({ vanished }) => vanished.length > 0);
-  const articles = results.map((result) => {
-    const disputed = alarms.some(({ later }) => later === result.report.evidence?.run);
-    return reportArticle(result, { allow, disputed, keyFile: keyFileOf(result, addedFiles) });
-  });
+  const reports = results.map(({ report }) => report);
+  const comparisons = compareRevisions(reports);
+  const alarms = comparisons.filter(({ alarm }) => alarm);
+  const continuationsOf = continuationFinder(reports);
+  const articles = results.map((result) =>
+    reportArticle(result, {
+      allow,
+      disputed: alarms.some(({ later }) => later === result.report.evidence?.run),
+      continuations: continuationsOf(result.report),
+      keyFile: keyFileOf(result, addedFiles),
+    }),
+  );
   byId("results").replaceChildren(...comparisons.map(comparisonArticle), ...articles);
 
   const headings = results.map(({ report }) => HEADINGS[report.finding]);
@@ -102,7 +114,9 @@ function showResults(results, allow) {
     (heading) =>
       `${heading}: ${counted(headings.filter((other) => other === heading).length, "record")}.`,
   );
-  if (alarms.length > 0) tally.unshift("A call vanished.");
+  if (alarms.some(({ wrongSupersedes }) => wrongSupersedes))
+    tally.unshift("Two revisions do not fit together.");
+  if (alarms.some(({ vanished }) => vanished.length > 0)) tally.unshift("A call vanished.");
   byId("summary").textContent = tally.join(" ") || "Add evidence to begin.";
   byId("summary").className = results.length === 1 ? "spoken" : "";
 }

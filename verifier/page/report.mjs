@@ -3,8 +3,12 @@
 import {
   HEADINGS,
   LIMITS,
+  PART_ONLY,
   UNSAFE,
   asText,
+  coverageOf,
+  describeBlindSpots,
+  describeCoverage,
   explain,
   isRecorded,
   judgement,
@@ -12,6 +16,8 @@ import {
 } from "../verify.mjs";
 import { callsSection, nameLabel } from "./calls.mjs";
 import { bullets, counted, element, facts } from "./dom.mjs";
+
+/** @typedef {{ id: string, found: import("../verify.mjs").Report[] }} Continuation */
 
 const NOT_SHOWN = "Nothing in it is shown, because none of it can be relied on.";
 
@@ -27,31 +33,24 @@ const ADVICE = {
 };
 
 const VERDICTS = new Map([
-  [
-    "safe",
-    {
-      title: "Safe",
-      tone: "good",
-      text: "The recorded calls kept to the run's rules, and the record shows no gap.",
-    },
-  ],
+  ["safe", { title: "Safe", tone: "good", text: "The recorded calls kept to the run's rules." }],
   ["uncertain", { title: "Uncertain", tone: "warn", text: "The record leaves room for doubt." }],
   ["unsafe", { title: "Unsafe", tone: "bad", text: "The record shows that a rule was broken." }],
 ]);
 
 /** @type {Record<string, string>} */
 const CONFIDENCE = {
-  high: "High: the application's own count of calls matches",
-  moderate: "Moderate: no count to compare with",
+  high: "High: a count or a gateway confirms the list of calls",
+  moderate: "Moderate: no count or gateway confirms the list of calls",
   low: "Low: the record has gaps",
 };
 
 /**
  * @param {import("./files.mjs").Result} result
- * @param {{ allow: string[], disputed: boolean, keyFile?: string }} context `disputed` marks a
- *   revision from which a call has vanished.
+ * @param {{ allow: string[], disputed: boolean, continuations: Continuation[], keyFile?: string }}
+ *   context `disputed` marks a revision whose comparison with the one before raised an alarm.
  */
-export function reportArticle({ names, report }, { allow, disputed, keyFile }) {
+export function reportArticle({ names, report }, { allow, disputed, continuations, keyFile }) {
   const { evidence, issuerConfirmed } = report;
   const article = element(
     "article",
@@ -61,14 +60,14 @@ export function reportArticle({ names, report }, { allow, disputed, keyFile }) {
       "div",
       "findings",
       findingCard(report, allow, keyFile),
-      evidence && verdictCard(evidence, issuerConfirmed),
+      evidence && verdictCard(evidence, issuerConfirmed, continuations),
     ),
   );
   article.dataset.finding = report.finding;
   if (!evidence) return article;
 
   article.append(aboutRun(evidence));
-  if (evidence.run) article.append(callsSection(evidence.run, allow));
+  if (evidence.run) article.append(scopeOf(evidence.run), callsSection(evidence.run, allow));
   const limits = element(
     "section",
     "",
@@ -89,21 +88,41 @@ export function reportArticle({ names, report }, { allow, disputed, keyFile }) {
 }
 
 /** @param {import("../verify.mjs").Comparison} comparison */
-export function comparisonArticle({ earlier, later, added, changed, vanished, headerFields }) {
+export function comparisonArticle(comparison) {
+  const {
+    earlier,
+    later,
+    alarm,
+    wrongSupersedes,
+    vanished,
+    verdict,
+    added,
+    changed,
+    headerFields,
+  } = comparison;
   /** @type {(call: import("../verify.mjs").Call, run: import("../verify.mjs").Run) => string} */
   const label = (call, run) =>
     `call ${call.seq} of revision ${run.params.revision}, ${toolLabel(call, run.opened)}`;
   const changes = [
     ...vanished.map((call) => `Vanished: ${label(call, earlier)}`),
+    ...(verdict ? [`Changed: the verdict, from ${verdict.from} to ${verdict.to}`] : []),
     ...added.map((call) => `Added: ${label(call, later)}`),
     ...changed.map(({ call, fields }) => `Changed: ${label(call, later)} (${fields.join(", ")})`),
     ...headerFields.map((field) => `Changed: the run's ${field}`),
   ];
-  const alarm = vanished.length > 0;
   const list = bullets("changes", changes);
   list.tabIndex = 0;
-  const advice =
-    "A later revision may add to the record, but must not drop a call. Ask the issuer why.";
+  const faults = [
+    vanished.length > 0 && {
+      title: `${counted(vanished.length, "call")} vanished`,
+      advice: "A later revision may add to the record, but must not drop a call.",
+    },
+    wrongSupersedes && {
+      title: "the revisions do not fit together",
+      advice: `The later one claims to replace the receipt ${later.header?.supersedes}, which is not the earlier one's.`,
+    },
+  ].filter((fault) => !!fault);
+  const advice = `${faults.map((fault) => fault.advice).join(" ")} Ask the issuer why.`;
   return element(
     "article",
     "comparison",
@@ -112,7 +131,7 @@ export function comparisonArticle({ earlier, later, added, changed, vanished, he
       alarm ? "alarm" : "plain",
       `Revision ${earlier.params.revision} to ${later.params.revision}`,
       alarm
-        ? `Alarm: ${counted(vanished.length, "call")} vanished`
+        ? `Alarm: ${faults.map((fault) => fault.title).join(", and ")}`
         : `${counted(changes.length, "change")}, and no call vanished`,
       alarm && element("p", "", advice),
       changes.length > 0 && list,
@@ -136,7 +155,7 @@ function findingCard({ finding, status, problem, signer, issuerConfirmed }, allo
     keyFile && `The signer's key is the one in ${keyFile}.`,
     finding === "short" && !issuerConfirmed && ADVICE.unconfirmed,
     finding === "wrong-key" && `Its key has the SHA-256 ${signer}.`,
-    finding === "confirmed" && allow.length > 0 && "No tool outside your list ran.",
+    finding === "confirmed" && allow.length > 0 && "No recorded call ran a tool outside your list.",
   ];
   const tone = ["good", "alarm", "plain", "doubt"][status];
   return card(
@@ -148,19 +167,26 @@ function findingCard({ finding, status, problem, signer, issuerConfirmed }, allo
 }
 
 /** Without a confirmed issuer the verdict is a claim, and never looks like success.
- * @param {import("../verify.mjs").Evidence} evidence @param {boolean} confirmed */
-function verdictCard(evidence, confirmed) {
+ * @param {import("../verify.mjs").Evidence} evidence @param {boolean} confirmed
+ * @param {Continuation[]} continuations */
+function verdictCard(evidence, confirmed, continuations) {
   const { run } = evidence;
   const judged = judgement(evidence);
   const verdict = VERDICTS.get(judged.verdict);
-  const title = verdict?.title ?? asText(judged.verdict);
+  const safe = judged.verdict === "safe";
+  const partial = continuations.length > 0;
+  const title =
+    (verdict?.title ?? asText(judged.verdict)) + (safe && partial ? ", for this part only" : "");
+  const unchecked = safe && run?.header && coverageOf(run.header).length === 0;
+  // Version 1 could call a run safe that has no calls, although nothing could have shown one.
+  const baseless = unchecked && run?.calls.length === 0;
   const reasons = judged.codes
     .map(asText)
     .sort((a, b) => Number(UNSAFE.includes(b)) - Number(UNSAFE.includes(a)))
     .map((code) => [explain(code), " ", element("code", "", code)]);
   const tone = verdict && (confirmed || verdict.tone === "bad") ? verdict.tone : "plain";
   return card(
-    tone,
+    baseless ? "plain" : tone,
     run?.header ? "The verdict" : "The issuer's verdict",
     confirmed ? title : `Claims to be ${title.toLowerCase()}`,
     run &&
@@ -169,7 +195,33 @@ function verdictCard(evidence, confirmed) {
         "",
         confirmed ? verdict?.text : "This means nothing until you know who signed it.",
       ),
+    unchecked && element("p", "", "Nothing could show whether every call was recorded."),
     reasons.length > 0 && bullets("", reasons),
+    partial && element("p", "", `${PART_ONLY} It goes on in:`),
+    partial && bullets("continuations", continuations.map(continuationItem)),
+  );
+}
+
+/** @param {Continuation} continuation */
+function continuationItem({ id, found }) {
+  const evidence = found[0]?.evidence;
+  const state = evidence
+    ? `whose own verdict is ${judgement(evidence).verdict}`
+    : "whose whole record is not among your files";
+  return ["Run ", element("code", "", id), `, ${state}`];
+}
+
+/** The run's coverage and blind spots. @param {import("../verify.mjs").Run} run */
+function scopeOf(run) {
+  /** @type {(title: string, sentences: string[]) => HTMLElement | false} */
+  const section = (title, sentences) =>
+    sentences.length > 0 &&
+    element("section", "", element("h3", "", title), bullets("", sentences));
+  return element(
+    "div",
+    "scope",
+    section("Whether the list of calls is complete", describeCoverage(run)),
+    section("What could not be recorded", describeBlindSpots(run)),
   );
 }
 
@@ -187,6 +239,13 @@ function aboutRun({ receipt, run }) {
   const declared = header?.allowed_tools_source === "declared";
   return facts("about", [
     ["Issuer's own name", asText(payload.issuer)],
+    ["Client", header?.client],
+    [
+      "Policy",
+      header?.policy &&
+        `${header.policy.name}, as it stood since ${readableTime(header.policy.since)}`,
+    ],
+    ["On behalf of", run?.header?.user && userLabel(run.header.user, run.opened)],
     ["Service", header && nameLabel(header.service, run.opened)],
     ["Subject", !run && asText(payload.subject?.name)],
     ["Sealed", readableTime(payload.issuedAt) + (run ? `, revision ${run.params.revision}` : "")],
@@ -199,10 +258,17 @@ function aboutRun({ receipt, run }) {
   ]);
 }
 
+/** @param {import("../verify.mjs").Commitment} user @param {import("../verify.mjs").Opened} opened */
+function userLabel(user, opened) {
+  if (!opened.has(user)) return "(hidden)";
+  return asText(opened.get(user)) + (user.form === "bytes" ? " (base64)" : "");
+}
+
 /** @param {import("../verify.mjs").Evidence} evidence @param {string | null} signer */
 function identifiers({ receipt: { payload }, run, checkpoint }, signer) {
   return facts("record", [
     ["Run", run?.params.run_id],
+    ["Conversation", run?.header?.conversation],
     ["First call shown", run?.calls[0] && readableTime(run.calls[0].started_at)],
     ["Receipt", `${asText(payload.id)}, valid until ${readableTime(payload.expiresAt)}`],
     ["Supersedes", run?.header?.supersedes],

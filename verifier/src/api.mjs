@@ -6,7 +6,7 @@ import { checkIntegrity } from "./files.mjs";
 import { Refusal, need, reportOf } from "./findings.mjs";
 import { checkWitnesses, parsePolicy } from "./ledger.mjs";
 import { checkReceiptShape, checkSignature, hasExpired } from "./receipts.mjs";
-import { checkRequirements } from "./requirements.mjs";
+import { acceptTogether, checkRequirements } from "./requirements.mjs";
 import { oneOf } from "./shapes.mjs";
 
 /** @import { Input, Options, Report } from "./types.mjs" */
@@ -48,12 +48,35 @@ export async function verifyManifest(bundle, options = {}) {
 }
 
 /**
- * Checks any kind of evidence, as the command line does.
+ * Checks any kind of evidence. Under `allow` or `require`, a run that continues in others falls
+ * short here; pass them all to `verifyFiles`.
  * @param {Input} input
  * @param {Options} [options]
  * @returns {Promise<Report>}
  */
 export async function verifyFile(input, options = {}) {
+  return (await verifyFiles([input], options))[0];
+}
+
+/**
+ * Checks several files together, as the command line does.
+ * @param {Input[]} inputs
+ * @param {Options} [options]
+ * @returns {Promise<Report[]>} one for each input, in the same order
+ */
+export async function verifyFiles(inputs, options = {}) {
+  const reports = [];
+  for (const input of inputs) reports.push(await verifyPart(input, options));
+  return acceptTogether(reports, options);
+}
+
+/**
+ * Checks one file, but not the runs that continue it. Pass the reports on to `acceptTogether`.
+ * @param {Input} input
+ * @param {Options} [options]
+ * @returns {Promise<Report>}
+ */
+export async function verifyPart(input, options = {}) {
   /** @type {Partial<Report>} */
   const known = {};
   try {

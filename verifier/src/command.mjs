@@ -1,8 +1,8 @@
 // The command line.
 
-import { readOptions, verifyFile } from "./api.mjs";
+import { readOptions, verifyPart } from "./api.mjs";
 import { need, reportOf } from "./findings.mjs";
-import { splitTools } from "./requirements.mjs";
+import { acceptTogether, splitTools } from "./requirements.mjs";
 import { compareRevisions } from "./revisions.mjs";
 import { describeComparison, describeReport } from "./terminal.mjs";
 import { HEADINGS, LIMITS, printable } from "./wording.mjs";
@@ -16,6 +16,8 @@ const USAGE = `Usage: node verify.mjs FILE... [options]
   --allow a,b     fail if another tool ran or may have; "a*" matches by prefix
   --require safe  fail unless the verdict is safe
   --policy FILE   fail unless the witnesses of this tlog-policy file have cosigned
+
+--allow and --require accept a run only together with the runs that continue it.
 
 Exit status: 0 intact and issuer confirmed; 1 altered, expired, another key or short of what
 you required; 2 cannot be understood; 3 intact, but no key was supplied.`;
@@ -55,19 +57,22 @@ async function main() {
   await readOptions(options);
 
   const print = (/** @type {string[]} */ lines) => console.log(lines.map(printable).join("\n"));
-  const reports = [];
+  const parts = [];
   for (const path of paths) {
     const report = await readFile(path).then(
-      (bytes) => verifyFile(bytes, options),
+      (bytes) => verifyPart(bytes, options),
       (error) => reportOf("unreadable", `the file cannot be read (${error.message})`),
     );
-    print([`${path}: ${HEADINGS[report.finding]}`, ...describeReport(report)]);
-    reports.push(report);
+    parts.push(report);
+  }
+  const reports = acceptTogether(parts, options);
+  for (const [i, report] of reports.entries()) {
+    print([`${paths[i]}: ${HEADINGS[report.finding]}`, ...describeReport(report)]);
   }
   const statuses = new Set(reports.map((report) => report.status));
   for (const comparison of compareRevisions(reports)) {
     print(describeComparison(comparison));
-    if (comparison.vanished.length > 0) statuses.add(1);
+    if (comparison.alarm) statuses.add(1);
   }
   if (reports.some((report) => report.evidence?.run)) {
     print(["Evidence cannot show:", ...LIMITS.map((limit) => `  ${limit}`)]);

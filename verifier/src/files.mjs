@@ -12,6 +12,7 @@ import {
   checkReceiptShape,
   checkSignature,
   isRecorded,
+  rulesetVersion,
 } from "./receipts.mjs";
 import { checkVerdict } from "./ruleset.mjs";
 import { BUNDLE, checkShape, hexOf, isCount, isString } from "./shapes.mjs";
@@ -57,12 +58,13 @@ async function checkBundle(bundle) {
   checkShape(bundle, BUNDLE, "the bundle", "unreadable");
   checkReceiptShape(receipt);
   const signed = await checkSignature(receipt);
+  const version = rulesetVersion(receipt);
   await checkParams(params, receipt);
 
   const run =
     manifest === null
-      ? await checkSingleCalls(bundle.calls, params)
-      : await checkWholeRun(manifest, params);
+      ? await checkSingleCalls(bundle.calls, params, version)
+      : await checkWholeRun(manifest, params, version);
   if (run.header) {
     need(bundle.calls.length === 0, "the bundle has single calls beside a whole manifest");
     const same = jcs(bundle._verify) === jcs(run.header._verify);
@@ -85,10 +87,11 @@ async function checkManifestFile(manifest, receiptFile) {
   const envelope = envelopeOf(receiptFile);
   const { receipt } = await checkEnvelope({ receipt: envelope.receipt });
   if (isRecorded(receipt)) return checkRecordedManifest(manifest, envelope);
+  const version = rulesetVersion(receipt);
   const params = await paramsOf(manifest, receipt.payload.subject?.hash);
   await checkParams(params, receipt);
   const { checkpoint } = await checkEnvelope({ ...envelope, params: envelope.params ?? params });
-  const run = await checkWholeRun(manifest, params);
+  const run = await checkWholeRun(manifest, params, version);
   return { receipt, run, checkpoint, notes: checkVerdict(run, receipt.payload) };
 }
 
@@ -98,7 +101,8 @@ async function checkManifestFile(manifest, receiptFile) {
  */
 async function checkRecordedManifest(manifest, envelope) {
   const { receipt, checkpoint } = await checkEnvelope(envelope);
-  checkPayload(receipt, "spanseal:recorded");
+  need(receipt.payload.ruleset.version === "1", "the notary's ruleset is not spanseal:recorded 1");
+  checkPayload(receipt);
   const named = envelope.params?.manifest_sha256;
   const isNamed = hexOf(64)(named);
   const params = await paramsOf(manifest, isNamed ? named : hex(await sha256(utf8(manifest))));

@@ -1,10 +1,31 @@
 // What verify.mjs exports.
 
-export { verify, verifyFile, verifyManifest } from "./api.mjs";
+export { verify, verifyFile, verifyFiles, verifyManifest, verifyPart } from "./api.mjs";
 export { looksLikeManifest } from "./encodings.mjs";
 export { nameOf } from "./manifests.mjs";
 export { isRecorded } from "./receipts.mjs";
-export { splitTools } from "./requirements.mjs";
+export { acceptTogether, continuationFinder, splitTools } from "./requirements.mjs";
 export { compareRevisions } from "./revisions.mjs";
-export { REASONS, UNSAFE, judgement, matcher, ran } from "./ruleset.mjs";
-export { HEADINGS, LIMITS, asText, explain, printable, toolLabel } from "./wording.mjs";
+export {
+  REASONS,
+  UNSAFE,
+  coverageOf,
+  isOkOrError,
+  judgement,
+  matcher,
+  ran,
+  ranAfterRefusal,
+} from "./ruleset.mjs";
+export {
+  HEADINGS,
+  LIMITS,
+  ORDER_NOT_PROVEN,
+  PART_ONLY,
+  asText,
+  describeBlindSpots,
+  describeCoverage,
+  explain,
+  printable,
+  toolLabel,
+  unordered,
+} from "./wording.mjs";

@@ -5,7 +5,7 @@ import { fromBase64, hex, jcs, parseTime, utf8 } from "./encodings.mjs";
 import { need, quote } from "./findings.mjs";
 import { PARAMS, PAYLOAD, checkShape, isObject, isString, oneOf } from "./shapes.mjs";
 
-/** @import { Bytes, Json } from "./types.mjs" */
+/** @import { Bytes, Json, Version } from "./types.mjs" */
 
 /** @param {Json} receipt */
 export function checkReceiptShape(receipt) {
@@ -58,18 +58,30 @@ export async function checkParamsHash(params, payload) {
 /** @param {Json} params @param {Json} receipt */
 export async function checkParams(params, receipt) {
   const { subject } = receipt.payload;
-  checkPayload(receipt, "spanseal:baseline");
+  checkPayload(receipt);
   await checkParamsHash(params, receipt.payload);
   checkShape(params, PARAMS, "params");
   const same = subject.name === params.run_id && subject.hash === params.manifest_sha256;
   need(same, "the receipt's subject is another run");
 }
 
-/** @param {Json} receipt @param {string} ruleset */
-export function checkPayload({ canon, payload }, ruleset) {
+/** The version of spanseal:baseline under which a run was sealed. @param {Json} receipt @returns {Version} */
+export function rulesetVersion({ payload: { ruleset } }) {
+  need(
+    ruleset?.id === "spanseal:baseline" && isString(ruleset.version),
+    "the receipt is not for an observed run: its ruleset is not spanseal:baseline",
+  );
+  need(
+    oneOf("1", "2")(ruleset.version),
+    `version ${quote(ruleset.version)} of the ruleset is unknown here; a newer verifier may read it`,
+    "unreadable",
+  );
+  return ruleset.version === "1" ? 1 : 2;
+}
+
+/** @param {Json} receipt */
+export function checkPayload({ canon, payload }) {
   need(canon === "jcs-1", "a receipt in the older form, without canon, cannot seal a run");
-  const known = payload.ruleset?.id === ruleset && payload.ruleset.version === "1";
-  need(known, `the receipt is not for an observed run: its ruleset is not ${ruleset} 1`);
   for (const [key, test] of Object.entries(PAYLOAD))
     need(test(payload[key]), `the receipt's ${key} is missing or malformed`);
 }

@@ -1,69 +1,90 @@
 // Compares the revisions of a run.
 
 import { jcs } from "./encodings.mjs";
-import { nameOf } from "./manifests.mjs";
+import { pairCalls } from "./pairing.mjs";
+import { isRecorded } from "./receipts.mjs";
 
-/** @import { Call, Comparison, Json, Report, Run } from "./types.mjs" */
+/** @import { Comparison, Json, Report, Run } from "./types.mjs" */
 
 /**
- * Compares each whole manifest among the reports with the next revision of the same run.
+ * Compares each whole manifest among the reports with the revision before it.
  * @param {Report[]} reports
  * @returns {Comparison[]}
  */
 export function compareRevisions(reports) {
-  /** @type {Map<string, Run[]>} */
+  const whole = reports.flatMap(({ evidence }) =>
+    evidence?.run?.header ? [{ ...evidence, run: evidence.run }] : [],
+  );
+  // Within one revision the issuer's own receipt comes after a notary's, and so is the one compared.
+  whole.sort(
+    (a, b) =>
+      a.run.params.revision - b.run.params.revision ||
+      Number(isRecorded(b.receipt)) - Number(isRecorded(a.receipt)),
+  );
+  /** @type {Map<string, typeof whole>} */
   const histories = new Map();
-  const runs = reports.flatMap(({ evidence }) => (evidence?.run?.header ? [evidence.run] : []));
   const comparisons = [];
-  for (const run of runs.sort((a, b) => a.params.revision - b.params.revision)) {
-    const history = histories.get(run.params.run_id) ?? [];
-    const earlier = history.findLast((other) => other.params.revision < run.params.revision);
-    if (earlier) comparisons.push(compareRuns(earlier, run));
-    histories.set(run.params.run_id, [...history, run]);
+  for (const later of whole) {
+    const { run_id, revision } = later.run.params;
+    const history = histories.get(run_id) ?? [];
+    const earlier = history.findLast(({ run }) => run.params.revision < revision);
+    if (earlier) comparisons.push(compareRuns(earlier, later));
+    history.push(later);
+    histories.set(run_id, history);
   }
   return comparisons;
 }
 
-/** @param {Run} earlier @param {Run} later @returns {Comparison} */
-function compareRuns(earlier, later) {
-  // A call known only from a decision changes its spans when its tool span arrives, but keeps its id.
-  /** @type {(call: Call, run: Run, withId: boolean) => string[]} */
-  const identities = (call, run, withId) => {
-    // A later span can supply the name of a tool that had none.
-    const spellings = [call.tool, nameOf(call.tool, run.opened), ...(run === later ? [null] : [])];
-    const names = spellings.filter((name) => name !== undefined);
-    const hasId = withId && (call.call_id !== null || call.span_ids.length === 0);
-    const clues = hasId ? [...call.span_ids, jcs(call.call_id)] : call.span_ids;
-    return clues.flatMap((clue) => names.map((name) => clue + jcs(name)));
-  };
-  /** @type {(before: Json, after: Json, ignored: string[]) => string[]} */
-  const differences = (before, after, ignored) =>
-    Object.keys(before).filter(
-      (key) => !ignored.includes(key) && jcs(before[key]) !== jcs(after[key]),
-    );
+/**
+ * @param {{ receipt: Json, run: Run }} before @param {{ receipt: Json, run: Run }} after
+ * @returns {Comparison}
+ */
+function compareRuns(before, after) {
+  const [earlier, later] = [before.run, after.run];
+  const successors = pairCalls(earlier, later);
+  const vanished = earlier.calls.filter((call) => !successors.has(call));
+  const kept = new Set(successors.values());
+  const added = later.calls.filter((call) => !kept.has(call));
+  const changed = earlier.calls.flatMap((old) => {
+    const call = successors.get(old);
+    const fields = call ? differences(old, call, ["seq"]) : [];
+    return call && fields.length > 0 ? [{ call, fields }] : [];
+  });
+  const expected = ["revision", "supersedes", "call_count"];
+  const headerFields = differences(earlier.header, later.header, expected);
 
-  const successors = new Map(
-    later.calls.flatMap((call) => identities(call, later, true).map((id) => [id, call])),
+  // A notary's receipt is not the one that a revision supersedes, and holds no verdict on the run.
+  const wrongSupersedes =
+    !isRecorded(before.receipt) &&
+    later.params.revision === earlier.params.revision + 1 &&
+    later.header?.supersedes !== before.receipt.payload.id;
+  const judged = !isRecorded(before.receipt) && !isRecorded(after.receipt);
+  const [from, to] = [before.receipt.payload.verdict, after.receipt.payload.verdict];
+  const verdict = judged && from !== to ? { from, to } : null;
+
+  const alarm = wrongSupersedes || vanished.length > 0;
+  return {
+    earlier,
+    later,
+    alarm,
+    wrongSupersedes,
+    vanished,
+    added,
+    changed,
+    headerFields,
+    verdict,
+  };
+}
+
+/**
+ * The keys whose values differ. A key that only one version of the format has is no difference.
+ * @param {Json} before @param {Json} after @param {string[]} ignored
+ */
+function differences(before, after, ignored) {
+  // Lengths are compared first because thousands of calls can share one line with as many span ids.
+  /** @type {(a: Json, b: Json) => boolean} */
+  const equal = (a, b) => a?.length === b?.length && jcs(a) === jcs(b);
+  return Object.keys(before).filter(
+    (key) => key in after && !ignored.includes(key) && !equal(before[key], after[key]),
   );
-  const added = new Set(later.calls);
-  const vanished = [];
-  const changed = [];
-  for (const call of earlier.calls) {
-    const isDecision = call.source === "event" || call.source === "message";
-    const found = identities(call, earlier, isDecision).map((id) => successors.get(id));
-    const successor = found.find((candidate) => candidate !== undefined);
-    if (!successor) {
-      vanished.push(call);
-      continue;
-    }
-    added.delete(successor);
-    const fields = differences(call, successor, ["seq"]);
-    if (fields.length > 0) changed.push({ call: successor, fields });
-  }
-  const headerFields = differences(earlier.header, later.header, [
-    "revision",
-    "supersedes",
-    "call_count",
-  ]);
-  return { earlier, later, added: [...added], vanished, changed, headerFields };
 }

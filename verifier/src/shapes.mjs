@@ -2,9 +2,9 @@
 
 import { parseTime } from "./encodings.mjs";
 import { need, quote } from "./findings.mjs";
-import { isGap } from "./ruleset.mjs";
+import { isCode, isGap } from "./ruleset.mjs";
 
-/** @import { Finding, Json, Test } from "./types.mjs" */
+/** @import { Finding, Json, Test, Version } from "./types.mjs" */
 
 /** @type {Test} */
 export const isObject = (value) =>
@@ -32,6 +32,8 @@ const either =
     tests.some((test) => test(value));
 /** @type {(test: Test) => Test} */
 const listOf = (test) => (value) => Array.isArray(value) && value.every(test);
+/** @type {(test: Test) => Test} */
+const sortedOf = (test) => (value) => isSorted(value) && value.every(test);
 /** @type {(digits: number) => Test} */
 export const hexOf = (digits) => (value) =>
   isString(value) && value.length === digits && !/[^0-9a-f]/.test(value);
@@ -78,7 +80,13 @@ export const PARAMS = {
   run_id: hexOf(32),
 };
 
-export const HEADER = {
+/** The version of each known manifest format. @type {Map<Json, Version>} */
+export const FORMATS = new Map([
+  ["spanseal-manifest/1", 1],
+  ["spanseal-manifest/2", 2],
+]);
+
+const HEADER_1 = {
   format: oneOf("spanseal-manifest/1"),
   run_id: hexOf(32),
   revision: isRevision,
@@ -90,11 +98,24 @@ export const HEADER = {
   allowed_tools: either(isNull, isSorted, commitment("json")),
   allowed_tools_source: oneOf("policy", "declared", null),
   approval_required: either(isNull, isSorted, commitment("json")),
-  gaps: (/** @type {Json} */ gaps) => isSorted(gaps) && gaps.every(isGap),
+  gaps: sortedOf((code) => isCode(code, 1) && isGap(code)),
   _verify: objectOf({ algorithm: isString, cli: isString, publicKey: isString, spec: isString }),
 };
 
-export const CALL = {
+const HEADER_2 = {
+  ...HEADER_1,
+  format: oneOf("spanseal-manifest/2"),
+  client: either(isNull, isString),
+  policy: either(isNull, objectOf({ name: isString, since: isTime })),
+  conversation: either(isNull, hexOf(32)),
+  continued_in: sortedOf(hexOf(32)),
+  user: isContent,
+  coverage: sortedOf(oneOf("count", "gateway", "requests")),
+  blind_spots: sortedOf(oneOf("content", "failures", "hosted_tools", "pauses", "refusals")),
+  gaps: sortedOf((code) => isCode(code, 2) && isGap(code)),
+};
+
+const CALL_1 = {
   seq: isCount,
   tool: isName,
   server: isName,
@@ -109,6 +130,20 @@ export const CALL = {
   error: isContent,
   source: oneOf("span", "event", "message", "result"),
   span_ids: listOf(hexOf(16)),
+};
+
+const CALL_2 = {
+  ...CALL_1,
+  approver: isContent,
+  refusal_ignored: oneOf(true, false),
+  definition: isContent,
+  source: either(CALL_1.source, oneOf("provider", "gateway")),
+};
+
+/** The shapes of a manifest's lines, by version. */
+export const LINES = {
+  1: { header: HEADER_1, call: CALL_1 },
+  2: { header: HEADER_2, call: CALL_2 },
 };
 
 /** Says how a value differs from an object of exactly these fields. @param {Json} value @param {Record<string, Test>} fields */

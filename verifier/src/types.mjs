@@ -21,17 +21,23 @@
  * @property {string} [policy] The text of a C2SP tlog-policy file.
  * @property {Date} [now]
  *
- * @typedef {{ run_id: string, revision: number, supersedes: string | null, service: Name,
- *   root: string, call_count: number, declared_calls: number | null, allowed_tools: ToolList,
- *   allowed_tools_source: string | null, approval_required: ToolList, gaps: string[],
- *   _verify: object }} Header
+ * @typedef {1 | 2} Version The version of a manifest, and of the ruleset that judges it.
+ * @typedef {{ format: string, run_id: string, revision: number, supersedes: string | null,
+ *   service: Name, root: string, call_count: number, declared_calls: number | null,
+ *   allowed_tools: ToolList, allowed_tools_source: string | null, approval_required: ToolList,
+ *   gaps: string[], _verify: object, client?: string | null,
+ *   policy?: { name: string, since: string } | null, conversation?: string | null,
+ *   continued_in?: string[], user?: Commitment | null, coverage?: string[],
+ *   blind_spots?: string[] }} Header Version 1 lacks the optional keys.
  * @typedef {{ seq: number, tool: Name, server: Name, agent: Name, call_id: Name,
  *   started_at: string, ended_at: string, outcome: string, approved: boolean | null,
  *   arguments: Commitment | null, result: Commitment | null, error: Commitment | null,
- *   source: string, span_ids: string[] }} Call
+ *   source: string, span_ids: string[], approver?: Commitment | null, refusal_ignored?: boolean,
+ *   definition?: Commitment | null }} Call Version 1 lacks the optional keys.
  * @typedef {{ call_count: number, manifest_sha256: string, merkle_root: string, revision: number,
  *   run_id: string }} Params
- * @typedef {{ params: Params, header: Header | null, calls: Call[], opened: Opened }} Run
+ * @typedef {{ version: Version, params: Params, header: Header | null, calls: Call[],
+ *   opened: Opened }} Run The header is null if the bundle has single calls.
  * @typedef {{ origin: string, size: bigint, index: bigint, text: string,
  *   signatures: { name: string, id: string, bytes: Bytes }[] }} Checkpoint
  * @typedef {{ name: string, id: string, type: number, key: Bytes }} NoteKey
@@ -53,8 +59,16 @@
  * @property {string | null} signer SHA-256 of the signing key's SPKI DER.
  * @property {Evidence | null} evidence Null unless intact, current and not from another key.
  *
- * @typedef {{ earlier: Run, later: Run, added: Call[], vanished: Call[],
- *   changed: { call: Call, fields: string[] }[], headerFields: string[] }} Comparison
+ * @typedef {object} Comparison
+ * @property {Run} earlier
+ * @property {Run} later
+ * @property {boolean} alarm A call has vanished, or `wrongSupersedes`.
+ * @property {boolean} wrongSupersedes The later revision claims to replace another receipt.
+ * @property {Call[]} vanished
+ * @property {Call[]} added
+ * @property {{ call: Call, fields: string[] }[]} changed
+ * @property {string[]} headerFields The keys whose values changed.
+ * @property {{ from: string, to: string } | null} verdict Null if it did not change.
  */
 
 export {};

@@ -4,8 +4,9 @@ import { join } from "node:path";
 import { test } from "node:test";
 
 import { buildScript } from "../build.mjs";
-import { ISSUER, bundleOf, commit, draft } from "./issuer.mjs";
-import { ROOT, cli, run, saved, scratch, vectorPath } from "./support.mjs";
+import { judged } from "./examples.mjs";
+import { ISSUER, bundleOf, commit, draft, runId, timeAt } from "./issuer.mjs";
+import { ROOT, cli, examplePath, run, saved, scratch, vectorPath } from "./support.mjs";
 
 const vectorKey = ["--key", vectorPath("issuer.pem")];
 const testKey = ["--key", saved("issuer.pem", ISSUER.pem)];
@@ -70,11 +71,58 @@ test("a vanished call is an alarm", () => {
   assert.match(shrunk.stdout, /ALARM +call 2/);
 });
 
+test("a wrong supersedes is an alarm, and a changed verdict is reported", () => {
+  const header = { revision: 2, supersedes: `rcpt_${"0".repeat(32)}` };
+  const later = saved("stray.json", bundleOf(judged(["capture.sampled"], { header })));
+  const { status, stdout } = cli(later, saved("plain.json", bundleOf()), ...testKey);
+  assert.equal(status, 1);
+  assert.match(stdout, /ALARM +the later one supersedes rcpt_0+,/);
+  assert.match(stdout, /changed +verdict: from safe to uncertain/);
+});
+
+test("a run is accepted only with the run that continues it", () => {
+  const [first, next] = ["continued.json", "continuation.json"].map(examplePath);
+  const alone = cli(first, ...testKey, "--require", "safe");
+  assert.equal(alone.status, 1);
+  assert.match(alone.stdout, new RegExp(`problem .*${runId(2)}`));
+  const together = cli(first, next, ...testKey, "--require", "safe");
+  assert.equal(together.status, 0);
+  assert.match(together.stdout, new RegExp(`safe.*\\n.*only this part.*\\n.*${runId(2)}`));
+});
+
+test("the report says whose run it is, and how far the record reaches", () => {
+  const { stdout } = cli(examplePath("with-disclosures.json"), ...testKey);
+  const expected = [
+    /client +"shop"/,
+    /policy +"shop-support", as it stood since 2027-01-01/,
+    /conversation c0c0/,
+    /checked against what the model asked for/,
+    /Failures were not recorded/,
+    /lookup_web: ok, handled by the model's provider, order not proven\n/,
+    /lookup_order: ok, order not proven\n/,
+    /issue_refund: ok, approved\n +approver: "dana@example.com"\n +definition: /,
+    /user: \{"id":4711/,
+  ];
+  for (const pattern of expected) assert.match(stdout, pattern);
+  assert.match(
+    cli(examplePath("refusal-ignored.json")).stdout,
+    /ok, ran although it had been refused/,
+  );
+});
+
+test("a report on version 1 names no coverage but a declared count", () => {
+  const report = (parts) => cli(saved("old.json", bundleOf({ version: 1, ...parts }))).stdout;
+  assert.match(report({ calls: [] }), /nothing to check the list of calls against/);
+  const counted = { header: { declared_calls: 1 }, payload: { confidence: "high" } };
+  assert.match(report(counted), /checked against the application's own count/);
+});
+
 test("escapes and bidi controls do not reach the terminal", () => {
   const nasty = "\u001b[2J\u009b\u202e\r";
   const [tool, result] = [commit(`lookup_${nasty}`, "text"), commit(nasty, "text")];
   const bundle = bundleOf({
     calls: [{ tool: tool.sealed, result: result.sealed }],
+    header: { client: nasty, policy: { name: nasty, since: timeAt(0) } },
     payload: { issuer: nasty },
     disclosures: [tool.open(1, "tool"), result.open(1, "result")],
   });

@@ -6,12 +6,15 @@ import { copyFileSync, readFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { test } from "node:test";
 
-import { splitTools, verifyFile } from "../verify.mjs";
-import { ISSUER, bundleOf, draft, recorded, verdictOf } from "./issuer.mjs";
+import { compareRevisions, splitTools, verifyFile, verifyFiles } from "../verify.mjs";
+import { EXAMPLES, judged } from "./examples.mjs";
+import { ISSUER, bundleOf, commit, draft, recorded, runId, verdictOf } from "./issuer.mjs";
 import { POLICY, mutations } from "./mutations.mjs";
+import { sets } from "./sets.mjs";
 import {
   EXPECTED,
   cli,
+  examplePath,
   realRuns,
   saved,
   scratch,
@@ -61,25 +64,32 @@ async function compare(paths, args, options) {
   return tally;
 }
 
-const sound = EXPECTED.filter(({ status }) => status === 0).map(({ name }) =>
-  JSON.parse(vector(name)),
-);
+const sound = [...EXPECTED, ...EXAMPLES]
+  .filter(({ status }) => status === 0)
+  .map(({ name, text }) => JSON.parse(text ?? vector(name)));
 const files = [...bundles, disclosure(bundles[0]), ...sound];
 const wholeRuns = files.filter((file) => file.manifest && file.params.call_count > 0);
+// The version is drawn first, so that the few runs of version 1 get their share of the mutations.
+const wholeRunsByVersion = ["1", "2", "2"].map((version) =>
+  wholeRuns.filter(({ receipt }) => receipt.payload.ruleset.version === version),
+);
 const { unsigned, signed, pick } = mutations(SEED);
 const kinds = [...Object.entries(unsigned), ...Object.entries(signed)];
 const mutants = Array.from({ length: MUTATIONS }, (_, n) => {
   const [kind, mutate] = kinds[n % kinds.length];
   return saved(
     `${kind.replace(/\W+/g, "-")}-${n}.json`,
-    mutate(pick(kind in signed ? wholeRuns : files)),
+    mutate(pick(kind in signed ? pick(wholeRunsByVersion) : files)),
   );
 });
 const mutantsOf = (kind) => mutants.filter((path) => basename(path).startsWith(kind));
 
 test("both give the vectors their status, and accept real runs", async () => {
   await compare(
-    EXPECTED.map(({ name }) => vectorPath(name)),
+    [
+      ...EXPECTED.map(({ name }) => vectorPath(name)),
+      ...EXAMPLES.map(({ name }) => examplePath(name)),
+    ],
     keyArgs,
     { keys },
   );
@@ -125,6 +135,7 @@ test("both agree on the client's requirements", async () => {
 
 test("both command lines agree on revisions and on manifest files", () => {
   const header = { revision: 2, supersedes: draft().payload.id };
+  const stray = { ...header, supersedes: `rcpt_${"0".repeat(32)}` };
   const first = bundleOf({ calls: [{}, {}] });
   const second = (name, calls) => [
     saved(name, bundleOf({ calls, header })),
@@ -135,6 +146,14 @@ test("both command lines agree on revisions and on manifest files", () => {
     [0, ...second("grown.json", [{}, { outcome: "error" }, {}])],
     [1, ...second("shrunk.json", [{}])],
     [1, ...second("renamed.json", [{}, { tool: "lookup_other" }])],
+    [0, ...second("hidden.json", [{}, { tool: commit("lookup_order", "text").sealed }])],
+    [0, ...second("respelled.json", [{}, { tool: "lookup_order_v2" }])],
+    [0, saved("older.json", bundleOf({ version: 1 })), saved("newer.json", bundleOf({ header }))],
+    [
+      1,
+      saved("first.json", first),
+      saved("stray.json", bundleOf({ calls: [{}, {}], header: stray })),
+    ],
     [0, saved("run.jsonl", first.manifest), ...receipt],
     [1, saved("crlf.jsonl", first.manifest.replaceAll("\n", "\r\n")), ...receipt],
     [1, saved("bom.jsonl", `\uFEFF${first.manifest}`), ...receipt],
@@ -169,6 +188,55 @@ test("both command lines agree on a manifest with a notary's receipt", () => {
   ]);
   assert.match(cli(path, ...boastful, ...keyArgs).stdout, /uncertain.*\n.*record\.self_reported/);
 });
+
+test("both command lines agree on runs that continue in others", () => {
+  const [first, next] = ["continued.json", "continuation.json"].map(examplePath);
+  const variant = (name, header, parts) =>
+    saved(name, bundleOf({ ...parts, header: { run_id: runId(2), ...header } }));
+  const breach = judged(["policy.unlisted_tool"], { calls: [{ tool: "drop_table" }] });
+  for (const requirement of [
+    ["--require", "safe"],
+    ["--allow", "lookup_*,issue_refund"],
+  ]) {
+    const cases = [
+      [1, first],
+      [0, first, next],
+      [0, next, first],
+      [0, first, variant("circle.json", { continued_in: [draft().header.run_id] })],
+      [1, first, variant("onward.json", { continued_in: [runId(3)] })],
+      [1, first, variant("breach.json", {}, breach)],
+      [1, first, variant("other-client.json", { client: "law" })],
+    ];
+    assertStatuses(cases.map((args) => [...args, ...requirement]));
+  }
+});
+
+test("both agree on seeded conversations", async () => {
+  const { conversation } = sets(SEED);
+  await compareSets(conversation, ["--require", "safe"], { require: "safe" });
+  await compareSets(conversation, ["--allow", "lookup_*"], { allow: ["lookup_*"] });
+});
+
+test("both agree on seeded pairs of revisions", async () => {
+  const { revisions, shuffled } = sets(SEED);
+  await compareSets(() => shuffled(revisions().map(({ bundle }) => bundle)), [], {});
+});
+
+/** Asserts that both accept the same sets of intact files, and that they accept some but not all. */
+async function compareSets(nextSet, args, options) {
+  const seen = new Set();
+  for (let n = 0; n < Math.max(50, MUTATIONS / 20); n++) {
+    const set = nextSet();
+    const reports = await verifyFiles(set, { keys, ...options });
+    const alarm = compareRevisions(reports).some((comparison) => comparison.alarm);
+    const ours = alarm || reports.some(({ valid }) => !valid) ? 1 : 0;
+    const paths = set.map((file, i) => saved(`set-${i}.json`, file));
+    const { status, stdout } = spanseal("verify", ...paths, ...keyArgs, ...args);
+    assert.equal(status, ours, `${set.map(({ manifest }) => manifest).join("\n")}\n${stdout}`);
+    seen.add(status);
+  }
+  assert.equal(seen.size, 2);
+}
 
 function assertStatuses(cases) {
   for (const [status, ...args] of cases) {

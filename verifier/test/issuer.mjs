@@ -54,11 +54,34 @@ export function timeAt(milliseconds) {
   return new Date(Date.UTC(2027, 0, 2, 8) + milliseconds).toISOString().replace("Z", "000000Z");
 }
 
+export const runId = (n) => n.toString(16).padStart(32, "0");
+
+/** The keys that version 2 adds to the header and to each call. */
+const ADDED_IN_2 = {
+  header: {
+    client: null,
+    policy: null,
+    conversation: null,
+    continued_in: [],
+    user: null,
+    coverage: ["requests"],
+    blind_spots: [],
+  },
+  call: { approver: null, refusal_ignored: false, definition: null },
+};
+
 /** The parts of a sound run; `calls`, `header` and `payload` override the defaults. */
-export function draft({ calls = [{}], header = {}, payload = {}, disclosures = [] } = {}) {
+export function draft({
+  version = 2,
+  calls = [{}],
+  header = {},
+  payload = {},
+  disclosures = [],
+} = {}) {
+  const added = version === 2 ? ADDED_IN_2 : {};
   return {
     header: {
-      format: "spanseal-manifest/1",
+      format: `spanseal-manifest/${version}`,
       run_id: "4bf92f3577b34da6a3ce929d0e0e4736",
       revision: 1,
       supersedes: null,
@@ -76,6 +99,7 @@ export function draft({ calls = [{}], header = {}, payload = {}, disclosures = [
         publicKey: "spanseal key public",
         spec: "spanseal spec",
       },
+      ...added.header,
       ...header,
     },
     calls: calls.map((call, i) => ({
@@ -93,17 +117,18 @@ export function draft({ calls = [{}], header = {}, payload = {}, disclosures = [
       error: null,
       source: "span",
       span_ids: [(i + 1).toString(16).padStart(16, "0")],
+      ...added.call,
       ...call,
     })),
     payload: {
       id: `rcpt_${"5e".repeat(16)}`,
       version: 1,
       issuer: "Example Operator",
-      ruleset: { id: "spanseal:baseline", version: "1" },
+      ruleset: { id: "spanseal:baseline", version: String(version) },
       ...verdictOf([]),
       detectors: ["gen-ai@1"],
       issuedAt: "2027-01-02T08:00:15.000Z",
-      expiresAt: "2099-01-02T08:00:15.000Z",
+      expiresAt: "2127-01-02T08:00:15.000Z",
       ...payload,
     },
     disclosures,

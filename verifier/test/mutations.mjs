@@ -11,6 +11,7 @@ import {
   ledgerProof,
   malleated,
   receiptOver,
+  runId,
   seal,
   sha256,
   signReceipt,
@@ -27,18 +28,6 @@ export const POLICY = [
   "quorum most\n",
 ].join("\n");
 
-const CODES = [
-  ...[
-    "unlisted_tool",
-    "unlisted_attempt",
-    "ran_after_denial",
-    "approval_unknown",
-    "no_agreed_list",
-  ].map((code) => `policy.${code}`),
-  ...["root_missing", "outcome_unknown", "count_mismatch", "sampled"].map(
-    (code) => `capture.${code}`,
-  ),
-];
 const TIMES = [
   "2099-01-01T00:00:00Z",
   "2099-01-01t00:00:00.1z",
@@ -76,6 +65,18 @@ const VALUES = [
   "policy",
   "missing",
   "text",
+  "2",
+  "count",
+  "gateway",
+  "provider",
+  "pending",
+  "spanseal-manifest/1",
+  "spanseal-manifest/2",
+  runId(7),
+  [runId(7)],
+  ["count"],
+  ["refusals"],
+  commit(1).sealed,
   [],
   ["b", "a"],
   ["a", "a"],
@@ -132,12 +133,67 @@ const ODD_KEYS = [
   "😀",
 ];
 
-/** Returns the mutations by name, all drawing on one generator. */
-export function mutations(seed) {
+/** Choices that are the same for the same seed. */
+export function randomOf(seed) {
   let draws = 0;
   const below = (limit) => sha256(`${seed} ${draws++}`).readUInt32BE() % limit;
-  const pick = (items) => items[below(items.length)];
-  const some = (items) => items.filter(() => below(2));
+  return {
+    below,
+    pick: (items) => items[below(items.length)],
+    some: (items) => items.filter(() => below(2)),
+    shuffled: (items) =>
+      items
+        .map((item) => [below(2 ** 32), item])
+        .sort(([a], [b]) => a - b)
+        .map(([, item]) => item),
+  };
+}
+
+/** Whether each code's condition holds, in a run whose names are in clear. */
+function conditions(header, calls) {
+  const isNew = header.format.endsWith("2");
+  const on = (entries, tool) =>
+    tool !== null && entries.some((entry) => (entry === "a*" ? tool[0] === "a" : entry === tool));
+  const ended = calls.filter(({ outcome }) => ["ok", "error"].includes(outcome));
+  const ran = ended.filter(
+    ({ outcome }) => outcome === "ok" || !header.blind_spots?.includes("refusals"),
+  );
+  const unlisted = calls.filter(
+    ({ tool }) =>
+      header.allowed_tools && !on(header.allowed_tools, tool) && !(isNew && tool === null),
+  );
+  return {
+    "policy.unlisted_tool": unlisted.some((call) => ran.includes(call)),
+    "policy.unlisted_attempt": unlisted.some((call) => !ran.includes(call)),
+    "policy.ran_after_denial": ended.some(
+      (call) => call.approved === false || call.refusal_ignored,
+    ),
+    "policy.approval_unknown": ended.some(
+      ({ approved, tool }) => approved === null && on(header.approval_required, tool),
+    ),
+    "policy.no_agreed_list": header.allowed_tools_source !== "policy",
+    "capture.root_missing": header.root === "missing",
+    "capture.outcome_unknown": calls.some(
+      ({ outcome, source }) => outcome === "unknown" || source === "result",
+    ),
+    "capture.count_mismatch": header.declared_calls === 9,
+    "capture.tool_unnamed": isNew && calls.some(({ tool }) => tool === null),
+    "capture.no_coverage": isNew && calls.length === 0 && header.coverage.length === 0,
+    "capture.request_unmatched":
+      isNew &&
+      header.continued_in.length === 0 &&
+      calls.some(({ outcome }) => outcome === "pending"),
+    "capture.sampled": false,
+    "capture.call_repeated": false,
+    "capture.output_unreadable": false,
+    "capture.time_implausible": false,
+    "capture.tool_span_unread": false,
+  };
+}
+
+/** Returns the mutations by name, all drawing on one generator. */
+export function mutations(seed) {
+  const { below, pick, some } = randomOf(seed);
   const pretty = (value) => JSON.stringify(value, null, below(3));
 
   function spliced(text) {
@@ -192,15 +248,13 @@ export function mutations(seed) {
   function rejudged(bundle) {
     const draft = { ...draftOf(bundle), disclosures: [] };
     const { header } = draft;
-    const calls = (draft.calls = draft.calls.slice(0, 1 + below(3)));
+    const calls = (draft.calls = draft.calls.slice(0, below(8) ? 1 + below(3) : 0));
     const list = () => some(["a", "a*", "b", "c"]);
-    const on = (entries, tool) =>
-      tool !== null && entries.some((entry) => (entry === "a*" ? tool[0] === "a" : entry === tool));
     for (const call of calls) {
       call.tool = pick(["a", "ab", "b", "d", null]);
       call.outcome = pick(["ok", "ok", "error", "denied", "pending", "unknown"]);
       call.approved = pick([null, null, true, false]);
-      call.source = "span";
+      call.source = below(10) ? "span" : "result";
     }
     header.call_count = calls.length;
     header.declared_calls = pick([null, null, calls.length, 9]);
@@ -208,27 +262,22 @@ export function mutations(seed) {
     header.allowed_tools_source = pick(["policy", "policy", "declared", null]);
     header.allowed_tools = header.allowed_tools_source && list();
     header.approval_required = list();
+    if (header.format.endsWith("2")) {
+      const counted = (header.declared_calls !== null) === below(20) > 0;
+      header.coverage = [...(counted ? ["count"] : []), ...some(["gateway", "requests"])];
+      header.blind_spots = some(["content", "failures", "hosted_tools", "pauses", "refusals"]);
+      header.continued_in = below(4) ? [] : [pick([runId(7), runId(7), header.run_id])];
+      for (const call of calls) call.refusal_ignored = below(8) === 0;
+    }
 
-    const ran = calls.filter(({ outcome }) => ["ok", "error"].includes(outcome));
-    const unlisted = calls.filter(
-      ({ tool }) => header.allowed_tools && !on(header.allowed_tools, tool),
-    );
-    const raised = [
-      unlisted.some((call) => ran.includes(call)),
-      unlisted.some((call) => !ran.includes(call)),
-      ran.some(({ approved }) => approved === false),
-      ran.some(({ approved, tool }) => approved === null && on(header.approval_required, tool)),
-      header.allowed_tools_source !== "policy",
-      header.root === "missing",
-      calls.some(({ outcome }) => outcome === "unknown"),
-      header.declared_calls === 9,
-    ];
-    const slip = below(2 * CODES.length);
-    const codes = CODES.filter((_, i) => Boolean(raised[i]) !== (i === slip));
+    const raised = Object.entries(conditions(header, calls));
+    const slip = below(3 * raised.length);
+    const codes = raised.filter(([, holds], i) => holds !== (i === slip)).map(([code]) => code);
     header.gaps = codes.filter((code) => code.startsWith("capture.")).sort();
     Object.assign(draft.payload, verdictOf(codes));
-    if (!header.gaps.length && header.declared_calls === calls.length)
-      draft.payload.confidence = "high";
+    const confirmed =
+      header.declared_calls !== null || Boolean(header.coverage?.includes("gateway"));
+    if (!header.gaps.length && confirmed === below(10) > 0) draft.payload.confidence = "high";
 
     const names = [
       [header, "allowed_tools"],
@@ -289,6 +338,12 @@ export function mutations(seed) {
     "splice the manifest": (bundle) => seal(draftOf(bundle), { edit: { manifest: spliced } }),
     "edit the params": (bundle) => seal(draftOf(bundle), { edit: { params: edited } }),
     "edit the payload": (bundle) => seal(draftOf(bundle), { edit: { payload: edited } }),
+    "change a version": (bundle) => {
+      const draft = draftOf(bundle);
+      if (below(2)) draft.payload.ruleset.version = pick(["1", "2", "3", "02", ""]);
+      if (below(2)) draft.header.format = `spanseal-manifest/${pick([1, 2, 3])}`;
+      return seal({ ...draft, disclosures: [] }, { only: pick([undefined, [1]]) });
+    },
     "judge again": (bundle) => seal(rejudged(bundle)),
     "judge again, single calls": (bundle) => {
       const draft = rejudged(bundle);
@@ -305,8 +360,8 @@ export function mutations(seed) {
       ]);
       const { sealed, open } = commit(null, pick(["json", "text", "bytes"]), text);
       const [line, field] = pick([
-        [draft.calls[0], pick(["result", "agent"])],
-        [draft.header, pick(["service", "approval_required"])],
+        [draft.calls[0], pick(["result", "agent", "approver", "definition"])],
+        [draft.header, pick(["service", "approval_required", "user"])],
       ]);
       line[field] = sealed;
       return seal({ ...draft, disclosures: Array(1 + below(2)).fill(open(line.seq ?? 0, field)) });

@@ -8,6 +8,7 @@ import axe from "axe-core";
 import { chromium } from "playwright-core";
 
 import { buildPage } from "../build.mjs";
+import { judged } from "./examples.mjs";
 import {
   ISSUER,
   ORIGIN,
@@ -17,11 +18,22 @@ import {
   draft,
   keyOf,
   recorded,
+  runId,
   timeAt,
   verdictOf,
   verifierKey,
 } from "./issuer.mjs";
-import { EXPECTED, ROOT, realRuns, run, saved, scratch, spanseal, vectorPath } from "./support.mjs";
+import {
+  EXPECTED,
+  ROOT,
+  examplePath,
+  realRuns,
+  run,
+  saved,
+  scratch,
+  spanseal,
+  vectorPath,
+} from "./support.mjs";
 
 const PAGE = join(ROOT, "verifier/verify.html");
 const GREEN = "rgb(20, 101, 58)";
@@ -180,6 +192,7 @@ pageTest("a disclosure opens beside its call, and markup stays text", async (pag
   const [tool, result] = [commit(`lookup_${markup}`, "text"), commit(markup, "text")];
   const parts = {
     calls: [{}, { tool: tool.sealed, result: result.sealed }],
+    header: { client: markup, policy: { name: markup, since: timeAt(0) } },
     payload: { issuer: markup },
   };
   const opening = bundleOf(
@@ -211,6 +224,85 @@ pageTest("a vanished call is an alarm", async (page) => {
   );
   assert.equal(await page.locator(".doubted").count(), 1);
 });
+
+pageTest("a wrong supersedes is an alarm, and a changed verdict is shown", async (page) => {
+  const header = { revision: 2, supersedes: `rcpt_${"0".repeat(32)}` };
+  const later = bundleOf(judged(["capture.sampled"], { calls: [{ approved: true }, {}], header }));
+  await add(page, "#evidence", sound, saved("stray.json", later), key);
+  assert.match(
+    await page.innerText(".comparison .alarm"),
+    /do not fit together[^]*verdict, from safe to uncertain/,
+  );
+  assert.doesNotMatch(await page.innerText("#summary"), /vanished/);
+});
+
+pageTest(
+  "a run that goes on is safe in part, and meets a list only with the rest",
+  async (page) => {
+    await add(page, "#evidence", examplePath("continued.json"), key);
+    assert.deepEqual(await texts(page, ".card h2"), [
+      "Intact, issuer confirmed",
+      "Safe, for this part only",
+    ]);
+    assert.deepEqual(await texts(page, ".continuations li"), [
+      `Run ${runId(2)}, whose whole record is not among your files`,
+    ]);
+
+    await page.fill("#allow", "issue_refund");
+    await page.waitForSelector("[data-finding=short]");
+    assert.match(await page.innerText(".alarm"), new RegExp(runId(2)));
+    assert.equal(await showsGreen(page), false);
+
+    await add(page, "#evidence", examplePath("continuation.json"));
+    assert.deepEqual(await findings(page), ["confirmed", "confirmed"]);
+    assert.match(await page.innerText(".continuations"), /own verdict is safe/);
+  },
+);
+
+pageTest("it says whose run it is, and how far the record reaches", async (page) => {
+  await add(page, "#evidence", examplePath("with-disclosures.json"), key);
+  assert.match(
+    await page.innerText(".about"),
+    /Client\s+shop\s+Policy\s+shop-support, .*2027-01-01[^]*4711/,
+  );
+  assert.match(await page.innerText(".scope"), /what the model asked for[^]*Failures were not/);
+  assert.match(await page.innerText("article > .record"), /Conversation\s+c0c0/);
+  assert.deepEqual(await texts(page, ".flag"), [
+    "Handled by the model's provider",
+    "Order not proven",
+    "Overlaps",
+    "Order not proven",
+    "Overlaps",
+    "Approved",
+  ]);
+  assert.deepEqual(await texts(page, ".opened dt"), ["Opened approver", "Opened definition"]);
+});
+
+pageTest("a call is marked as a breach only where the rules find one", async (page) => {
+  const expected = {
+    "refusal-ignored.json": ["Ran after refusal"],
+    "failed-or-refused.json": ["Failed or refused", "Unlisted tool"],
+    "tool-unnamed.json": [],
+  };
+  for (const [name, flags] of Object.entries(expected)) {
+    await add(page, "#evidence", examplePath(name));
+    assert.deepEqual(await texts(page, ".flag"), flags);
+    assert.equal(await page.locator(".flag.bad").count(), name === "refusal-ignored.json" ? 1 : 0);
+    await page.locator("#evidence-files button").press("Enter");
+  }
+});
+
+pageTest(
+  "an empty run of version 1 that nothing could check has no green verdict",
+  async (page) => {
+    await add(page, "#evidence", saved("empty.json", bundleOf({ version: 1, calls: [] })), key);
+    assert.match(
+      await page.innerText(".card.plain"),
+      /Safe[^]*Nothing could show whether every call/,
+    );
+    assert.match(await page.innerText(".scope"), /calls may be missing/);
+  },
+);
 
 pageTest("a manifest is paired with its receipt", async (page) => {
   const { manifest, receipt } = bundleOf();
@@ -257,10 +349,16 @@ pageTest("it passes axe and fits a phone", async (page) => {
     "line-edited.json",
     "duplicate-key.json",
   ];
-  await add(page, "#evidence", ...files.map(vectorPath));
+  await add(
+    page,
+    "#evidence",
+    ...files.map(vectorPath),
+    examplePath("continued.json"),
+    examplePath("whole-run.json"),
+  );
   await page.evaluate(axe.source);
   for (const width of [1200, 340]) {
-    if (width === 340) await add(page, "#key", vectorPath("issuer.pem"));
+    if (width === 340) await add(page, "#key", vectorPath("issuer.pem"), key);
     await page.setViewportSize({ width, height: 800 });
     const { violations } = await page.evaluate("axe.run({ preload: false })");
     assert.deepEqual(

@@ -6,6 +6,7 @@ import { test } from "node:test";
 import Ajv from "ajv/dist/2020.js";
 
 import { REASONS } from "../verify.mjs";
+import { EXAMPLES } from "./examples.mjs";
 import { bundleOf, commit } from "./issuer.mjs";
 import { EXPECTED, ROOT, realRuns, vector } from "./support.mjs";
 
@@ -18,10 +19,11 @@ for (const name of readdirSync(join(ROOT, "docs/schemas"))) {
 function faults(file) {
   const [header, ...lines] = file.manifest?.trimEnd().split("\n") ?? [];
   const calls = [...lines, ...(file.calls ?? []).map(({ line }) => line)];
+  const suffix = file.receipt?.payload.ruleset.version === "1" ? "-1" : "";
   const parts = [
     [file.format ? "bundle" : file.receipt ? "envelope" : "receipt", file],
-    ...(header ? [["header", JSON.parse(header)]] : []),
-    ...calls.map((line) => ["call", JSON.parse(line)]),
+    ...(header ? [[`header${suffix}`, JSON.parse(header)]] : []),
+    ...calls.map((line) => [`call${suffix}`, JSON.parse(line)]),
   ];
   return parts.flatMap(([schema, value]) =>
     ajv.validate(`${schema}.json`, value) ? [] : [`${schema}: ${ajv.errorsText()}`],
@@ -32,6 +34,23 @@ test("sound vectors meet the schemas", () => {
   for (const { name } of EXPECTED.filter(({ status }) => status === 0)) {
     assert.deepEqual(faults(JSON.parse(vector(name))), [], name);
   }
+});
+
+test("examples of version 2 meet the schemas, unless a key is malformed or missing", () => {
+  // Order is no part of a shape, and the format's name is.
+  const exceptions = ["blind-spots-unsorted.json", "unknown-format.json"];
+  for (const { name, cause, text } of EXAMPLES) {
+    const misshapen =
+      /malformed|lacks|ruleset has/.test(cause?.source) !== exceptions.includes(name);
+    assert.equal(faults(JSON.parse(text)).length > 0, misshapen, name);
+  }
+});
+
+test("the header's schema lists the gaps that the verifier knows", () => {
+  assert.deepEqual(
+    ajv.getSchema("header.json").schema.properties.gaps.items.enum,
+    [...REASONS.keys()].filter((code) => code.startsWith("capture.")).sort(),
+  );
 });
 
 test("what the binary seals meets the schemas", () => {

@@ -15,6 +15,8 @@ export const EXPECTED = vector("expected.tsv")
   .map((line) => line.split("\t"))
   .map(([name, status]) => ({ name, status: Number(status) }));
 
+export const examplePath = (name) => join(ROOT, "tests/data/evidence-2", name);
+
 export const scratch = mkdtempSync(join(tmpdir(), "spanseal-verifier-"));
 process.on("exit", () => rmSync(scratch, { recursive: true }));
 

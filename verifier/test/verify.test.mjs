@@ -3,7 +3,8 @@ import { readFileSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { describe, test } from "node:test";
 
-import { compareRevisions, verify, verifyFile, verifyManifest } from "../verify.mjs";
+import { verify, verifyFile, verifyManifest } from "../verify.mjs";
+import { EXAMPLES, FILES, FOLDER } from "./examples.mjs";
 import {
   ISSUER,
   ORIGIN,
@@ -12,7 +13,6 @@ import {
   canonical,
   commit,
   cosign,
-  draft,
   keyOf,
   ledgerProof,
   malleated,
@@ -42,6 +42,23 @@ describe("vectors", () => {
       if (status === 0) await expect(vector(name), 3, null, { keys: [] });
     });
   }
+});
+
+describe("examples of version 2", () => {
+  for (const { name, status, cause, text } of EXAMPLES)
+    test(name, () => expect(text, status, cause));
+
+  test("the folder is current", () => {
+    const stored = readdirSync(FOLDER).map((name) => [
+      name,
+      readFileSync(new URL(name, FOLDER), "utf8"),
+    ]);
+    assert.deepEqual(
+      Object.fromEntries(stored),
+      FILES,
+      "run `node test/examples.mjs` in verifier/",
+    );
+  });
 });
 
 describe("receipts", () => {
@@ -150,7 +167,7 @@ describe("files", () => {
     await expect(withExtra(nested(128)), 2, /deeper/);
     await expect(withExtra(nested(1e6)), 2, /deeper/);
     await expect({ ...bundleOf(), extra: 1 }, 2, /unknown key/);
-    await expect(bundleOf({ header: { format: "spanseal-manifest/2" } }), 2, /format/);
+    await expect(bundleOf({ header: { format: "spanseal-manifest/3" } }), 2, /format/);
   });
 
   test("a manifest file is checked against its receipt, and resaving is named", async () => {
@@ -175,7 +192,7 @@ describe("well signed, and still unsound", () => {
     [/their source/, { header: { allowed_tools: null } }],
     [/call_count/, { header: { call_count: 2 } }],
     [/malformed "gaps"/, { header: { gaps: ["capture.other"] } }],
-    [/shows capture.count_mismatch/, { header: { declared_calls: 2 } }],
+    [/shows capture.count_mismatch/, { header: { declared_calls: 2, coverage: ["count"] } }],
     [/shows capture.outcome_unknown/, { calls: [{ source: "result" }] }],
     [/leaves out capture.sampled/, { header: { gaps: ["capture.sampled"] } }],
     [/no ground/, { payload: verdictOf(["policy.unlisted_tool"]) }],
@@ -238,7 +255,8 @@ test("every call is proven in trees of 1 to 17 calls", async () => {
 
 describe("ruleset", () => {
   const cases = [
-    ["policy.unlisted_tool", { calls: [{ tool: null }] }],
+    ["policy.unlisted_tool", { calls: [{ tool: "drop" }] }],
+    ["policy.unlisted_tool", { version: 1, calls: [{ tool: null }] }],
     ["policy.unlisted_attempt", { calls: [{ tool: "drop", outcome: "denied" }] }],
     ["policy.ran_after_denial", { calls: [{ approved: false, outcome: "error" }] }],
     ["policy.approval_unknown", { calls: [{ tool: "issue_refund" }] }],
@@ -250,6 +268,25 @@ describe("ruleset", () => {
       await expect(bundleOf(parts), 1, new RegExp(`leaves out ${code}`));
     });
   }
+
+  test("version 1 keeps its own rules", async () => {
+    const version = 1;
+    await expect(bundleOf({ version, calls: [] }), 0);
+    await expect(bundleOf({ version, calls: [{ outcome: "pending" }] }), 0);
+    const counted = { version, header: { declared_calls: 1 } };
+    await expect(bundleOf({ ...counted, payload: { confidence: "high" } }), 0);
+    await expect(bundleOf(counted), 1, /confidence/);
+    const payload = verdictOf(["capture.tool_unnamed"]);
+    await expect(bundleOf({ version, payload }, { only: [1] }), 1, /ruleset's codes/);
+  });
+
+  test("a user's commitment may hold any value, unless it is also a tool list's", async () => {
+    const { sealed, open } = commit(7);
+    const disclosures = [open(0, "user")];
+    await expect(bundleOf({ header: { user: sealed }, disclosures }), 0);
+    const header = { user: sealed, approval_required: sealed };
+    await expect(bundleOf({ header, disclosures }), 1, /not a sorted list/);
+  });
 
   test("hidden names leave a code open until they are disclosed", async () => {
     const [tool, list] = [commit("drop", "text"), commit(["lookup_*"])];
@@ -331,33 +368,4 @@ describe("witnesses", () => {
 
   test("the report says that it has not checked a timestamp", () =>
     expect({ ...twice, timestamps: ["MAA="] }, 0, /timestamps were NOT checked/));
-});
-
-test("revisions are compared by span and tool, not by position", async () => {
-  const [kept, retried, renamed, dropped] = draft({ calls: [{}, {}, {}, {}] }).calls;
-  const later = [
-    { span_ids: ["a".repeat(16)] },
-    { ...kept, seq: 2 },
-    { ...retried, seq: 3, outcome: "error", span_ids: [...retried.span_ids, "b".repeat(16)] },
-    { ...renamed, seq: 4, tool: "lookup_other" },
-  ];
-  const reports = [
-    await expect(
-      bundleOf({ calls: later, header: { revision: 2, supersedes: draft().payload.id } }),
-      0,
-    ),
-    await expect(bundleOf({ header: { run_id: "c".repeat(32) } }), 0),
-    await expect(bundleOf({ calls: [kept, retried, renamed, dropped] }), 0),
-  ];
-  const [{ added, changed, vanished }, ...others] = compareRevisions(reports);
-  assert.deepEqual(others, []);
-  assert.deepEqual(vanished, [renamed, dropped]);
-  assert.deepEqual(
-    added.map((call) => call.seq),
-    [1, 4],
-  );
-  assert.deepEqual(
-    changed.map(({ call, fields }) => [call.seq, fields]),
-    [[3, ["outcome", "span_ids"]]],
-  );
 });
