@@ -25,6 +25,8 @@ export const REASONS = new Map(
     "capture.output_unreadable":
       "One of the model's answers is missing, cut off or unreadable, and may hold calls.",
     "capture.tool_span_unread": "A record looks like a tool call, but the sealer cannot read it.",
+    "capture.approval_unproven":
+      "A call was approved, but the records cannot tell whether by a person or by a rule.",
     "capture.parent_missing": "A call cannot be traced back to the start of the run.",
     "capture.caller_missing": "Only the server's side of an MCP call arrived.",
     "capture.call_repeated": "One call was recorded twice, and may have run once or twice.",
@@ -37,6 +39,7 @@ export const REASONS = new Map(
 );
 
 const NEW_IN_VERSION_2 = [
+  "capture.approval_unproven",
   "capture.call_repeated",
   "capture.no_coverage",
   "capture.output_unreadable",

@@ -75,6 +75,10 @@ const SOUND = [
   ["tool-unnamed", judged(["capture.tool_unnamed"], unnamed)],
   ["refusal-ignored", judged(["policy.ran_after_denial"], ignored)],
   ["failed-or-refused", judged(["policy.unlisted_attempt"], failedOrRefused)],
+  [
+    "approval-unproven",
+    judged(["capture.approval_unproven"], call({ tool: "issue_refund", approved: true })),
+  ],
   ["unseen-calls", judged(unseen.map((gap) => `capture.${gap}`))],
 ];
 

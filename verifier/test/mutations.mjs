@@ -184,6 +184,7 @@ function conditions(header, calls) {
       header.continued_in.length === 0 &&
       calls.some(({ outcome }) => outcome === "pending"),
     "capture.sampled": false,
+    "capture.approval_unproven": false,
     "capture.call_repeated": false,
     "capture.output_unreadable": false,
     "capture.time_implausible": false,
