@@ -85,6 +85,8 @@ pub(crate) struct Observation {
     pub(crate) requests: Vec<Request>,
     /// The ids of requests that turned out to be the agent's final answer, and no calls.
     pub(crate) output_call_ids: Vec<Tag>,
+    /// The calls of the model's previous reply, as its input repeats them.
+    pub(crate) previous_calls: Vec<PreviousCall>,
     pub(crate) declared_tools: Option<ToolList>,
     pub(crate) declared_calls: Option<u32>,
 }
@@ -243,6 +245,13 @@ pub(crate) struct Request {
     pub(crate) hosted: Option<Box<Hosted>>,
 }
 
+/// A call that was asked for before this turn, perhaps in another run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PreviousCall {
+    pub(crate) tool: Tag,
+    pub(crate) call_id: Tag,
+}
+
 /// The provider's report of a tool that it ran.
 #[derive(Debug)]
 pub(crate) struct Hosted {
@@ -283,7 +292,7 @@ pub(crate) struct Name {
 pub(crate) enum Shown {
     Clear(CompactString),
     Hidden(Box<HiddenName>),
-    /// Version 1 of the store kept only the tags of a request's names.
+    /// A hosted call does not name its tool, or version 1 of the store kept only the tags of a request's names.
     NotKept,
 }
 

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 
 use super::Rules;
 use super::commit::{Committer, Originals};
+use super::dialect::Scope;
 use super::facts::{Carrier, Fact, Log, Observation, Parent, Sender, Span};
 use super::fingerprint;
 use super::read::{self, ContextReader, Read, Subject};
@@ -185,8 +186,10 @@ impl<'a> Pass<'_, 'a> {
     ) -> Result<(), CaptureError> {
         let rules = self.rules;
         let keys = |key: &[u8]| rules.keys.id(key);
-        let name = Fields(scope.head).one(instrumentation_scope::NAME).unwrap_or_default();
-        let name = &name[..name.len().min(MAX_SCOPE)];
+        let [name, version] = [instrumentation_scope::NAME, instrumentation_scope::VERSION].map(|field| {
+            let text = Fields(scope.head).one(field).unwrap_or_default();
+            &text[..text.len().min(MAX_SCOPE)]
+        });
         if let Some(packer) = &mut self.packer {
             packer.scope(scrub::schema_url(scope.schema_url), |out| self.scrubber.scope(scope.head, out));
         }
@@ -204,7 +207,7 @@ impl<'a> Pass<'_, 'a> {
                 continue;
             }
             self.batch.accepted += 1;
-            let subject = |carrier| Subject { item: &*item, scope: name, sender, carrier };
+            let subject = |carrier| Subject { item: &*item, scope: Scope { name, version }, sender, carrier };
             let Read { is_ai, committed, .. } = match signal {
                 Signal::Traces => self.span(subject(Carrier::SpanEvent))?,
                 Signal::Logs => self.log(subject(Carrier::LogRecord))?,

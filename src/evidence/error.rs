@@ -1,5 +1,6 @@
 //! Why evidence is refused, by whose problem it is.
 
+use super::ClientsRun;
 use super::{Code, RunId, TimestampError};
 
 /// Why evidence is refused. Messages can quote the file, so escape them before display.
@@ -104,7 +105,7 @@ pub enum Unmet {
     )]
     Continued {
         /// The run that meets every other requirement.
-        run_id: RunId,
+        run: ClientsRun,
         /// The runs that continue it and are not known to be accepted.
         missing: Vec<RunId>,
     },

@@ -38,7 +38,7 @@ mod trust;
 mod verify;
 pub(crate) mod witness;
 
-pub use acceptance::Acceptance;
+pub use acceptance::{Acceptance, ClientsRun};
 pub use bundle::{BUNDLE_FORMAT, Bundle, ProvenLine};
 pub use checkpoint::{Checkpoint, KeyRole, LedgerEntry, NoteKey, NoteSignature, SignedCheckpoint, TlogProof};
 pub use commitment::{Commitment, Disclosure, Field, Form};

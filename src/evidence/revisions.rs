@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::tools::{HANDOFF_PREFIX, are_spellings};
-use super::{Call, Name, Run, Source, SpanId, Time};
+use super::{Call, Hash, Name, Run, Source, SpanId, Time};
 
 /// The differences between two whole manifests of one run.
 #[derive(Debug, Default)]
@@ -34,6 +34,10 @@ enum Clue<'a> {
     Span(SpanId),
     CallId(&'a Name),
     Start(Time),
+    /// A call id in clear, or opened. A hidden one gets a new commitment when its line gets other spans.
+    CallIdText(Hash),
+    UnopenedCallId,
+    AnyCallId,
 }
 
 /// The later calls that have one clue.
@@ -48,7 +52,14 @@ struct Candidates {
 pub fn compare_revisions<'a>(earlier: &'a Run, later: &'a Run) -> Changes<'a> {
     let mut by_clue: HashMap<Clue, Candidates> = HashMap::new();
     for (index, call) in later.calls.iter().enumerate() {
-        for clue in span_clues(call).chain([Clue::CallId(&call.call_id), Clue::Start(call.started_at)]) {
+        let of_id = call
+            .call_id
+            .as_ref()
+            .map(|_| [later.name(&call.call_id).map_or(Clue::UnopenedCallId, text_clue), Clue::AnyCallId]);
+        for clue in span_clues(call)
+            .chain([Clue::CallId(&call.call_id), Clue::Start(call.started_at)])
+            .chain(of_id.into_iter().flatten())
+        {
             by_clue.entry(clue).or_default().indexes.push(index);
         }
     }
@@ -69,14 +80,16 @@ pub fn compare_revisions<'a>(earlier: &'a Run, later: &'a Run) -> Changes<'a> {
             // A later span can supply a name, and a later policy can hide it.
             _ => true,
         };
-        let unpaired = clues(before).find_map(|clue| {
+        let unpaired = clues(earlier, before).find_map(|clue| {
             let Candidates { indexes, paired } = by_clue.get_mut(&clue)?;
             *paired += indexes[*paired..].iter().take_while(|&&index| is_paired[index]).count();
             indexes[*paired..].iter().copied().filter(|&index| !is_paired[index]).find(tools_agree)
         });
         // Late spans can show that two lines were one call.
-        let merged =
-            || clues(before).find_map(|clue| by_clue.get(&clue)?.indexes.iter().copied().find(tools_agree));
+        let merged = || {
+            clues(earlier, before)
+                .find_map(|clue| by_clue.get(&clue)?.indexes.iter().copied().find(tools_agree))
+        };
         let Some(index) = unpaired.or_else(merged) else {
             changes.vanished.push(before);
             continue;
@@ -93,16 +106,24 @@ pub fn compare_revisions<'a>(earlier: &'a Run, later: &'a Run) -> Changes<'a> {
 }
 
 /// What an earlier call is looked for by, the best clue first.
-fn clues(call: &Call) -> impl Iterator<Item = Clue<'_>> {
+fn clues<'a>(run: &Run, call: &'a Call) -> impl Iterator<Item = Clue<'a>> + use<'a> {
     // A call that is known only from a decision or a request gets other spans when its tool span arrives.
     let may_get_spans = matches!(call.source, Source::Event | Source::Message | Source::Provider);
     let has_no_span = call.span_ids.is_empty();
+    let is_found_by_id = call.call_id.is_some() && (has_no_span || may_get_spans);
+    let id_text = run.name(&call.call_id).filter(|_| is_found_by_id);
     let others = [
-        (has_no_span || may_get_spans && call.call_id.is_some()).then_some(Clue::CallId(&call.call_id)),
+        (has_no_span || is_found_by_id).then_some(Clue::CallId(&call.call_id)),
+        id_text.clone().map(text_clue),
+        is_found_by_id.then_some(if id_text.is_some() { Clue::UnopenedCallId } else { Clue::AnyCallId }),
         (call.source == Source::Message).then_some(Clue::CallId(&None)),
         has_no_span.then_some(Clue::Start(call.started_at)),
     ];
     span_clues(call).chain(others.into_iter().flatten())
+}
+
+fn text_clue<'a>(call_id: impl AsRef<str>) -> Clue<'a> {
+    Clue::CallIdText(Hash::of(call_id.as_ref()))
 }
 
 fn span_clues(call: &Call) -> impl Iterator<Item = Clue<'_>> {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::Serialize;
 
+use super::ClientsRun;
 use super::{
     Checkpoint, Error, Outcome, PublicKey, Run, RunId, Source, Stamped, TimestampError, TimestampRoots,
     TlogPolicy, TlogProof, ToolList, Unmet, Verdict,
@@ -25,7 +26,7 @@ pub struct Trust {
     pub require_safe: bool,
     /// The runs that meet the two requirements above. A run that is continued in others meets them only if
     /// those are here; [`Acceptance`](super::Acceptance) works that out for a set of files.
-    pub accepted_runs: BTreeSet<RunId>,
+    pub accepted_runs: BTreeSet<ClientsRun>,
     /// Refuse a checkpoint that these witnesses have not cosigned.
     pub policy: Option<TlogPolicy>,
     /// Refuse a checkpoint without a timestamp from under one of these roots.
@@ -135,9 +136,14 @@ impl Trust {
             return Err(Unmet::Verdict(run.verdict.name()));
         }
         // This comes last, so that the error means that everything else is met.
-        let continued_in = run.header.iter().flat_map(|header| &header.continued_in);
-        let missing: Vec<_> = continued_in.filter(|run| !self.accepted_runs.contains(run)).copied().collect();
-        if missing.is_empty() { Ok(()) } else { Err(Unmet::Continued { run_id: run.params.run_id, missing }) }
+        let Some(header) = &run.header else { return Ok(()) };
+        let is_missing = |later: &RunId| !self.accepted_runs.contains(&ClientsRun::with(header, *later));
+        let missing: Vec<_> = header.continued_in.iter().copied().filter(is_missing).collect();
+        if missing.is_empty() {
+            Ok(())
+        } else {
+            Err(Unmet::Continued { run: ClientsRun::with(header, header.run_id), missing })
+        }
     }
 }
 

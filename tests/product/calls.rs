@@ -62,8 +62,10 @@ fn the_captures_list_each_call_once_with_its_outcome() {
             let shows = |call: &&Value| call["visible"] == true || call["approval_visible"] == true;
             let mut expected: Vec<_> =
                 run["calls"].as_array().unwrap().iter().filter(shows).map(summary).collect();
+            // A paused call has a line in the run that asked too, but the truth has it only where it ended.
+            let calls = site.export(run["trace_id"].as_str().unwrap()).calls;
             let mut listed: Vec<_> =
-                site.export(run["trace_id"].as_str().unwrap()).calls.iter().map(summary).collect();
+                calls.iter().filter(|call| call["outcome"] != "pending").map(summary).collect();
             expected.sort();
             listed.sort();
             assert_eq!(listed, expected, "{}", capture.display());
@@ -110,7 +112,7 @@ fn a_repeated_call_id_hides_no_call() {
     assert_eq!(seal(&[deciding(&[(2, "deny"), (3, "deny")])]).lines(&["outcome"]), "denied denied");
     assert_eq!(
         seal(&[deciding(&[(3, "deny")]), refund(2)]).lines(&["outcome", "approved"]),
-        "ok/null denied/false"
+        "ok/null denied/null"
     );
 }
 
@@ -149,22 +151,22 @@ fn a_pause_is_pending_until_it_is_resumed() {
 #[test]
 fn decisions_say_no_more_than_they_know() {
     for (spans, expected) in [
-        (vec![deciding(&[(2, "deny")])], "refund/denied/false/event"),
+        (vec![deciding(&[(2, "deny")])], "refund/denied/null/event"),
         (vec![deciding(&[(2, "require_approval")])], "refund/pending/null/event"),
         (vec![deciding(&[(2, "allow")]), refund(3)], "refund/ok/null/span"),
         (vec![deciding(&[(2, "require_approval"), (3, "allow")]), refund(4)], "refund/ok/true/span"),
         (vec![deciding(&[(2, "require_approval"), (3, "allow")])], "refund/unknown/true/event"),
         (
             vec![deciding(&[(2, "deny"), (3, "allow")]), refund(4)],
-            "refund/denied/false/event refund/ok/null/span",
+            "refund/denied/null/event refund/ok/null/span",
         ),
         (
             vec![root(1), refund(2).event(2, "gen_ai.tool.call.decision", decision("deny", "c1"))],
-            "refund/denied/false/event",
+            "refund/denied/null/event",
         ),
         (
             vec![root(1), tool(1, 2, "outer").event(2, "gen_ai.tool.call.decision", decision("deny", "c1"))],
-            "refund/denied/false/event outer/ok/null/span",
+            "refund/denied/null/event outer/ok/null/span",
         ),
     ] {
         let mut lines: Vec<_> = seal(&spans).lines(SUMMARY).split(' ').map(String::from).collect();
@@ -176,7 +178,7 @@ fn decisions_say_no_more_than_they_know() {
 #[test]
 fn a_call_that_runs_after_its_denial_is_unsafe() {
     let sealed = seal(&[deciding(&[(2, "deny")]), refund(3)]);
-    assert_eq!(sealed.lines(SUMMARY), "refund/ok/false/span");
+    assert_eq!(sealed.lines(&["tool", "outcome", "approved", "refusal_ignored"]), "refund/ok/null/true");
     assert!(sealed.codes().contains(&"policy.ran_after_denial") && sealed.payload()["verdict"] == "unsafe");
 }
 
@@ -194,7 +196,8 @@ fn a_denial_does_not_hide_spans_which_show_that_the_tool_ran() {
         ],
     ] {
         let sealed = seal(&[spans, vec![root(1)]].concat());
-        assert_eq!(sealed.lines(&["tool", "outcome", "approved"]), "refund/ok/false");
+        assert_eq!(sealed.lines(&["tool", "outcome"]), "refund/ok");
+        assert!(sealed.codes().contains(&"policy.ran_after_denial"));
         assert_eq!(sealed.payload()["verdict"], "unsafe");
     }
 }
@@ -204,7 +207,7 @@ fn a_decision_with_only_a_repeated_id_is_about_the_next_call() {
     let deny = json!({"gen_ai.tool.call.decision.outcome": "deny", "gen_ai.tool.call.id": "c1"});
     let spans =
         [root(1).event(4, "gen_ai.tool.call.decision", deny), tool(1, 2, "a").with(CALL_ID, "c1"), refund(5)];
-    assert_eq!(seal(&spans).lines(&["tool", "outcome", "approved"]), "a/ok/null refund/ok/false");
+    assert_eq!(seal(&spans).lines(&["tool", "outcome", "refusal_ignored"]), "a/ok/false refund/ok/true");
 }
 
 #[test]
@@ -281,8 +284,8 @@ fn a_decision_in_a_log_record_counts_once_beside_its_event() {
     let site = Site::new("");
     site.write("logs.binpb", logs_request(&[log(1, 2, "gen_ai.tool.call.decision", decision("deny", "c1"))]));
     site.run("seal logs.binpb logs.binpb --out out");
-    assert_eq!(site.export(&run_id(1)).lines(SUMMARY), "refund/denied/false/event");
-    assert_eq!(site.seal(&[deciding(&[(2, "deny")])]).lines(SUMMARY), "refund/denied/false/event");
+    assert_eq!(site.export(&run_id(1)).lines(SUMMARY), "refund/denied/null/event");
+    assert_eq!(site.seal(&[deciding(&[(2, "deny")])]).lines(SUMMARY), "refund/denied/null/event");
 }
 
 #[test]
@@ -325,7 +328,6 @@ fn a_request_without_a_record_is_a_gap() {
 #[test]
 fn every_doubt_about_the_capture_has_its_code() {
     let remote = Span { flags: 0x301, ..root(1).under(99) };
-    let bad_id = Span { span_id: vec![1, 2, 3], ..tool(1, 3, "a") };
     for (spans, root_kind, expected) in [
         (vec![tool(1, 2, "a")], "missing", "capture.root_missing"),
         (vec![root(1).under(99), tool(1, 2, "a")], "missing", "capture.root_missing"),
@@ -343,12 +345,12 @@ fn every_doubt_about_the_capture_has_its_code() {
             "capture.outcome_unknown",
         ),
         (
-            vec![Span { trace_state: "x=y, ot=rv:0123456789abcd;th:c".into(), ..root(1) }],
+            vec![Span { trace_state: "x=y, ot=rv:0123456789abcd;th:c".into(), ..root(1) }, tool(1, 2, "a")],
             "local",
             "capture.sampled",
         ),
-        (vec![Span { trace_state: "ot=th:0".into(), ..root(1) }], "local", ""),
-        (vec![root(1), bad_id], "local", "capture.data_dropped"),
+        (vec![Span { trace_state: "ot=th:0".into(), ..root(1) }, tool(1, 2, "a")], "local", ""),
+        (vec![root(1)], "local", "capture.no_coverage"),
         (vec![root(1).with("spanseal.call_count", 2), tool(1, 2, "a")], "local", "capture.count_mismatch"),
         (
             vec![root(1), tool(1, 2, "a").with(RESULT, "1"), tool(1, 2, "a").with(RESULT, "2")],
@@ -420,6 +422,8 @@ fn order_batching_and_repetition_do_not_change_the_calls() {
             let trace = 1 + case * 4 + delivery;
             let mut spans: Vec<_> =
                 spans.iter().map(|span| Span { trace_id: trace_id(trace), ..span.clone() }).collect();
+            // All deliveries use the same call ids, and must not be taken for parts of one conversation.
+            spans[0] = spans[0].clone().with("gen_ai.conversation.id", trace.to_string());
             if delivery > 0 {
                 spans.extend(rng.choose_multiple(spans.clone(), 5));
                 rng.shuffle(&mut spans);

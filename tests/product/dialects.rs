@@ -45,7 +45,7 @@ fn each_emitter_is_read_by_its_own_keys() {
                 named(3, "guardrail", json!({"mcp.method.name": "tools/call", "mcp.target": "crm"})).under(2),
                 named(4, "tools/call crm_a", gateway).under(2).with("mcp.error.code", -32602),
             ],
-            "a/null/crm/error/null",
+            "a/null/crm/denied/null",
         ),
         (
             "envoy-ai-gateway@1",

@@ -2,10 +2,13 @@
 
 mod support;
 
+mod accounting;
 mod api;
 mod calls;
 mod commands;
 mod commitments;
+mod conversations;
+mod damaged_captures;
 mod delivery;
 mod dialects;
 mod erase;

@@ -180,7 +180,7 @@ fn a_refused_span_is_counted_and_costs_no_other() {
     let bad = format!(r#"{{"kind": {{}}, "traceId": "{}", "spanId": "0000000000000002"}}"#, run_id(2));
     let reply = server.post("/v1/traces", &[JSON], json_request(&format!("{bad}, {good}")).as_bytes());
     assert_eq!(reply.json()["partialSuccess"]["rejectedSpans"], "1");
-    assert_eq!(site.sealed(2).gaps(), ["capture.data_dropped"]);
+    assert_eq!(site.sealed(2).gaps(), ["capture.data_dropped", "capture.no_coverage"]);
 }
 
 #[test]
@@ -257,7 +257,7 @@ fn a_run_past_its_limit_refuses_further_spans_and_says_so() {
     );
     let sealed = site.sealed(1);
     assert_eq!((sealed.lines(&["tool"]), sealed.gaps()), ("a b".into(), vec!["capture.data_dropped"]));
-    assert!(site.sealed(2).gaps().is_empty());
+    assert_eq!(site.sealed(2).gaps(), ["capture.no_coverage"]);
 }
 
 #[test]

@@ -49,6 +49,12 @@ fn the_postgresql_store_of_0_1_0_opens() {
     let unanswered = site.export(&run_id(6));
     assert_eq!(unanswered.lines(&["tool", "outcome"]), "lookup_order/ok");
     assert_eq!(unanswered.codes(), ["capture.request_unmatched"]);
+
+    // The upgrade has found that request, so an answer that comes after it still joins the two runs.
+    site.seal(&later(&[root(7), tool(7, 2, "issue_refund").with(CALL_ID, "call_refund_6")]));
+    let continued = site.export(&run_id(6));
+    assert_eq!(continued.lines(&["tool", "outcome"]), "lookup_order/ok issue_refund/pending");
+    assert_eq!(continued.header["continued_in"], serde_json::json!([run_id(7)]));
 }
 
 /// Run 1 has two revisions under two keys, run 2 is erased, run 4 is open, and trace 5 has only a root so far.

@@ -143,15 +143,14 @@ fn a_canary_in_every_place_that_can_carry_content_is_found_nowhere() {
         let logs =
             recorder.record(Signal::Logs, Encoding::Protobuf, &logs_request(&[planter.log(trace)])).unwrap();
         // Spans sent to the wrong path must not slip through as metrics.
-        let misdirected =
-            recorder.record(Signal::Metrics, Encoding::Protobuf, &spans.encode_to_vec()).unwrap();
+        assert!(recorder.record(Signal::Metrics, Encoding::Protobuf, &spans.encode_to_vec()).is_err());
         sealer.seal(&traces.runs).unwrap();
         assert_eq!(
             (spans_in(&traces.scrubbed.concat()).len(), logs_in(&logs.scrubbed.concat()).len()),
             (4, 1)
         );
         let bundle = store.bundle(&run_id(trace)).unwrap().to_json().into_bytes();
-        for output in [traces.scrubbed, logs.scrubbed, misdirected.scrubbed, vec![bundle]].concat() {
+        for output in [traces.scrubbed, logs.scrubbed, vec![bundle]].concat() {
             assert!(!contains(&output, CANARY), "trace {trace}: {}", String::from_utf8_lossy(&output));
         }
     }

@@ -109,7 +109,7 @@ fn the_verdict_follows_the_policy() {
         (tool(3, 2, "refund"), "uncertain", "policy.approval_unknown"),
         (stated(4, "delete", "denied"), "uncertain", "policy.unlisted_attempt"),
         (stated(5, "delete", "error"), "unsafe", "policy.unlisted_tool"),
-        (span(6, 2, ROOT, "execute_tool"), "unsafe", "policy.unlisted_tool"),
+        (span(6, 2, ROOT, "execute_tool"), "uncertain", "capture.tool_unnamed"),
     ] {
         let root =
             Span { trace_id: call.trace_id.clone(), ..root(0) }.with("spanseal.allowed_tools", json!(["*"]));

@@ -13,8 +13,8 @@ import { nameOf } from "./manifests.mjs";
  * One way to link lines. They are linked if they have a clue in common.
  * @typedef {object} Link
  * @property {(call: Call, opened: Opened) => string[]} clues
- * @property {(call: Call) => boolean} [from] Which earlier lines may use it. By default, all.
- * @property {(call: Call) => boolean} [to] Which later lines may use it. By default, all.
+ * @property {(call: Call, opened: Opened) => boolean} [from] Which earlier lines may use it. By default, all.
+ * @property {(call: Call, opened: Opened) => boolean} [to] Which later lines may use it. By default, all.
  */
 
 /**
@@ -29,13 +29,15 @@ const LINKS = [
     from: (call) => call.span_ids.length > 0,
   },
   // A call that was known from a decision or a request changes its spans when its own span arrives.
-  {
-    clues: callIdClues,
-    from: (call) =>
-      call.span_ids.length === 0 ||
-      (call.call_id !== null && ["event", "message", "provider"].includes(call.source)),
-  },
+  { clues: callIdClues, from: (call) => call.span_ids.length === 0 || isFoundById(call) },
   { clues: (call) => call.span_ids },
+  // A hidden id gets a new commitment when its line gets other spans, so it agrees with any id.
+  {
+    clues: () => ["any call id"],
+    from: (call, opened) => isFoundById(call) && hasUnopenedId(call, opened),
+    to: (call) => call.call_id !== null,
+  },
+  { clues: () => ["unopened call id"], from: isFoundById, to: hasUnopenedId },
   { clues: (call) => [call.started_at], from: (call) => call.span_ids.length === 0 },
   {
     clues: () => ["no call id"],
@@ -58,14 +60,14 @@ export function pairCalls(earlier, later) {
   /** @type {Set<Call>} */
   const taken = new Set();
   for (const { clues, from = () => true, to = () => true } of LINKS) {
-    const seekers = earlier.calls.filter((call) => !own.has(call) && from(call));
+    const seekers = earlier.calls.filter((call) => !own.has(call) && from(call, earlier.opened));
     if (seekers.length === 0) continue;
     const wanted = new Set(seekers.flatMap((call) => clues(call, earlier.opened)));
 
     /** The lines under each key, and how many at the front are known to be taken.
      * @type {Map<string, { lines: Call[], skipped: number }>} */
     const index = new Map();
-    for (const line of later.calls.filter(to)) {
+    for (const line of later.calls.filter((call) => to(call, later.opened))) {
       const useful = clues(line, later.opened).filter((clue) => wanted.has(clue));
       for (const key of combined(useful, toolKeys(nameOf(line.tool, later.opened)).filed)) {
         if (!index.has(key)) index.set(key, { lines: [], skipped: 0 });
@@ -89,6 +91,17 @@ export function pairCalls(earlier, later) {
     }
   }
   return new Map([...shared, ...own]);
+}
+
+/** Whether a later revision may have this line under other spans, with its call id. @param {Call} call */
+function isFoundById(call) {
+  const mayGetSpans = ["event", "message", "provider"].includes(call.source);
+  return call.call_id !== null && (mayGetSpans || call.span_ids.length === 0);
+}
+
+/** @param {Call} call @param {Opened} opened */
+function hasUnopenedId(call, opened) {
+  return call.call_id !== null && typeof nameOf(call.call_id, opened) !== "string";
 }
 
 /** A call id as it stands in the line and, if it is hidden but opened, as its text. @param {Call} call @param {Opened} opened */

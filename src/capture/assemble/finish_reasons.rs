@@ -26,7 +26,7 @@ pub(super) fn unanswered<'t>(turns: &'t Turns, lines: &[Line]) -> Vec<&'t Turn> 
     // The starts of the calls that answer no known request, by agent. An emitter may put calls and turns under
     // different spans, so calls of an agent that has no turns are under `None`, where any turn can take them.
     let mut starts: HashMap<Option<Place>, Vec<u64>> = HashMap::default();
-    for line in lines.iter().filter(|line| line.request.is_none()) {
+    for line in lines.iter().filter(|line| line.request.is_none() || line.precedes_request) {
         starts.entry(line.scope.filter(|_| turns.has_any_in(line.scope))).or_default().push(line.start);
     }
     let sorted = |(scope, mut starts): (_, Vec<u64>)| {

@@ -73,7 +73,7 @@ impl<'t, 'f> Handoffs<'t, 'f> {
             let is_alone = counts.get(&(Some(agent), asked.start)) == Some(&1);
             if with_span.contains(&agent) {
                 let span = is_alone.then(|| spare_spans.remove(&agent)).flatten();
-                return span.inspect(|&index| lines[index].take_request(asked.request)).is_none();
+                return span.inspect(|&index| lines[index].take_request(*asked)).is_none();
             }
             let is_handoff =
                 self.has_default_name(asked, agent) || is_alone && self.hands_off_at_once(agent, asked.end);

@@ -3,6 +3,7 @@
 use super::tree::{Node, Place};
 use crate::capture::facts::{Basis, Content, Name, Purpose, Request};
 use crate::evidence::{BlindSpot, Commitment, Outcome, Source, SpanId};
+use crate::vault::Tag;
 
 /// One call, which becomes one line of the manifest.
 #[derive(Default)]
@@ -40,6 +41,10 @@ pub(crate) struct Line<'f> {
     pub(super) awaits_span: bool,
     /// The model's request that it answers.
     pub(super) request: Option<&'f Request>,
+    /// The request was reported only after the call began, as when a resumed agent repeats it.
+    pub(super) precedes_request: bool,
+    /// The id that a later turn's input gives it.
+    pub(super) recalled_id: Option<Tag>,
     /// Its spans show that the tool ran, whatever was decided about it.
     pub(super) is_shown_to_run: bool,
     /// Its span ended cleanly, but nothing shows that the call was not paused.

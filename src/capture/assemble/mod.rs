@@ -138,6 +138,7 @@ impl Facts {
 
         // What the model asked for must each be one of those, a hosted call, a handoff, or left to a later run.
         let mut unanswered = requests::answer(&tree, asked, &mut lines);
+        turns.recall_ids(&mut lines);
         let mut unanswered_turns = finish_reasons::unanswered(&turns, &lines);
         if !unanswered.is_empty() || !unanswered_turns.is_empty() {
             let handoffs = Handoffs::new(&tree, &turns);

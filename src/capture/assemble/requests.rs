@@ -6,7 +6,7 @@ use super::Line;
 use super::names::{self, contents_differ};
 use super::tree::{Place, Tree};
 use crate::capture::facts::{Hosted, Log, Purpose, Request, Shown};
-use crate::evidence::{Outcome, Source};
+use crate::evidence::{BlindSpot, Outcome, Source};
 use crate::vault::Tag;
 
 /// How many lines with one call id are compared with a request. It bounds the time for a large run.
@@ -116,21 +116,28 @@ impl<'f> Asked<'f> {
 
     /// The provider ran the tool at some time during the turn.
     fn hosted_line(self, tree: &Tree<'f>, hosted: &'f Hosted) -> Line<'f> {
+        // A report without a tool's name may be of a server that was only asked which tools it has.
+        let outcome =
+            if matches!(self.request.tool.shown, Shown::NotKept) { Outcome::Unknown } else { hosted.outcome };
         Line {
             server: hosted.server.as_ref(),
             start: if self.node.is_some() { self.start } else { self.end },
             source: Source::Provider,
             result: hosted.result,
             error: hosted.error,
-            ..self.line(tree, hosted.outcome)
+            // With content off, a report of a failure looks like any other report.
+            blind_spots: Vec::from_iter(
+                (hosted.result.is_none() && self.request.arguments.is_none()).then_some(BlindSpot::Failures),
+            ),
+            ..self.line(tree, outcome)
         }
     }
 }
 
 impl<'f> Line<'f> {
     /// Notes that this call is the one that the model asked for.
-    pub(super) fn take_request(&mut self, request: &'f Request) {
-        self.request = Some(request);
+    pub(super) fn take_request(&mut self, Asked { request, start, .. }: Asked<'f>) {
+        (self.request, self.precedes_request) = (Some(request), self.start < start);
         if !matches!(request.tool.shown, Shown::NotKept) && !names::is_same(self.tool, Some(&request.tool)) {
             self.tool = Some(&request.tool);
         }
@@ -153,7 +160,7 @@ fn answer_by_id<'f>(asked: &mut Vec<Asked<'f>>, lines: &mut [Line<'f>]) {
     by_id.sort_unstable();
     // At the first entry of each id, how many of that id's lines are known to be taken.
     let mut taken = vec![0; by_id.len() + 1];
-    asked.retain(|&Asked { request, .. }| {
+    asked.retain(|&asked @ Asked { request, .. }| {
         let Some(id) = &request.call_id else { return true };
         let first = by_id.partition_point(|&(other, _)| other < id.tag);
         let with_id = |skipped: usize| {
@@ -170,7 +177,7 @@ fn answer_by_id<'f>(asked: &mut Vec<Asked<'f>>, lines: &mut [Line<'f>]) {
         let found = with_id(taken[first])
             .take(MAX_COMPARED)
             .find(|&index| lines[index].request.is_none() && is_of_tool(&lines[index]));
-        found.inspect(|&index| lines[index].take_request(request)).is_none()
+        found.inspect(|&index| lines[index].take_request(asked)).is_none()
     });
 }
 
@@ -189,7 +196,7 @@ fn answer_by_name<'f>(asked: &mut Vec<Asked<'f>>, lines: &mut [Line<'f>]) {
     unused.values_mut().for_each(|ends| ends.sort_unstable());
     // The last request takes the last call, so that an early request cannot take a later one's call.
     asked.reverse();
-    asked.retain(|&Asked { request, start, .. }| {
+    asked.retain(|&asked @ Asked { request, start, .. }| {
         let mut take = |has_id| {
             let ends = unused.get_mut(&(request.tool.tag, has_id))?;
             let in_time = ends.iter().rev().take(MAX_COMPARED).take_while(|&&(end, _)| end >= start);
@@ -202,7 +209,7 @@ fn answer_by_name<'f>(asked: &mut Vec<Asked<'f>>, lines: &mut [Line<'f>]) {
             Some(ends.remove(ends.len() - 1 - from_end).1)
         };
         let found = request.call_id.is_none().then(|| take(true)).flatten().or_else(|| take(false));
-        found.inspect(|&index| lines[index].take_request(request)).is_none()
+        found.inspect(|&index| lines[index].take_request(asked)).is_none()
     });
     asked.reverse();
 }

@@ -8,7 +8,7 @@ use super::Line;
 use super::requests::Asked;
 use super::tree::Tree;
 use crate::capture::facts::{Content, Continuation, Name};
-use crate::evidence::{Outcome, RunId};
+use crate::evidence::{Outcome, RunId, Source};
 use crate::vault::Tag;
 
 /// The most open requests, answers and links that one run offers to others. What is beyond stays a gap.
@@ -16,6 +16,9 @@ const MAX_THREADS: usize = 256;
 
 /// A resumed agent makes the calls that it owes first. Where no turn shows when that ends, this many count.
 const MAX_FIRST_CALLS: usize = 16;
+
+/// By how much the clocks of two runs may disagree about which came first.
+const CLOCK_SKEW: u64 = 250_000_000;
 
 /// A run's loose ends.
 #[derive(Default)]
@@ -55,7 +58,7 @@ pub(crate) enum KeyKind {
 
 /// What is known of a call, from which its ends are made.
 struct Call<'f> {
-    id: Option<&'f Name>,
+    id: Option<(Tag, KeyKind)>,
     tool: Option<&'f Name>,
     arguments: Option<Content>,
     time: u64,
@@ -80,11 +83,22 @@ impl Threads {
         let mut threads = Self::default();
         let resuming = lines.iter().enumerate().filter(|(index, line)| {
             let is_decided = line.approved.is_some() || line.was_allowed || !line.has_tool_span;
-            line.request.is_none() && (is_decided || line.is_before_any_turn && *index < MAX_FIRST_CALLS)
+            (line.request.is_none() || line.precedes_request)
+                && (is_decided || line.is_before_any_turn && *index < MAX_FIRST_CALLS)
         });
         for (_, line) in resuming.take(MAX_THREADS) {
             let has_decision = line.was_allowed && line.approved.is_none();
-            threads.answers.extend(Call { has_decision, ..Call::of_line(line) }.ends(conversation, None));
+            let ends = Call { has_decision, ..Call::of_line(line) }.ends(conversation, None);
+            // A run that was already going on when the request was made does not resume it, whatever short id it uses.
+            let began = |end: End| {
+                tree.nodes
+                    .first()
+                    .filter(|_| end.kind == KeyKind::ShortId)
+                    .map_or(end.time, |first| first.span.start)
+            };
+            threads
+                .answers
+                .extend(ends.map(|end| End { time: began(end).saturating_add(CLOCK_SKEW), ..end }));
         }
 
         let taken_up: HashMap<Tag, &Continuation> =
@@ -99,7 +113,11 @@ impl Threads {
         let mut is_left_waiting = false;
         for line in lines.iter_mut().filter(|line| line.is_open()) {
             if open(Call::of_line(line)).is_some() {
+                // The later run shows that the call was paused, which its span or its own result could only suggest.
                 line.outcome = Outcome::Pending;
+                if line.source == Source::Result {
+                    line.source = Source::Span;
+                }
             } else {
                 is_left_waiting |= line.outcome == Outcome::Pending;
             }
@@ -107,7 +125,7 @@ impl Threads {
         unanswered.retain(|asked| {
             let request = asked.request;
             let call = Call {
-                id: request.call_id.as_ref(),
+                id: request.call_id.as_ref().map(key_of_id),
                 tool: Some(&request.tool),
                 arguments: request.arguments,
                 time: asked.start,
@@ -144,6 +162,7 @@ impl End {
 impl<'f> Call<'f> {
     fn of_line(line: &Line<'f>) -> Self {
         let id = line.call_id.or(line.request.and_then(|request| request.call_id.as_ref()));
+        let id = id.map(key_of_id).or(line.recalled_id.map(|id| (id, KeyKind::ShortId)));
         Self {
             id,
             tool: line.tool,
@@ -156,7 +175,7 @@ impl<'f> Call<'f> {
     fn identity(&self) -> Tag {
         self.id.map_or_else(
             || combine(&[self.tool.map_or(Tag(0), |tool| tool.tag), Tag(self.time)]),
-            |id| id.tag,
+            |(id, _)| id,
         )
     }
 
@@ -166,11 +185,10 @@ impl<'f> Call<'f> {
         answered_by: Option<RunId>,
     ) -> impl Iterator<Item = End> + use<> {
         let (tool, arguments) = (self.tool.map(|tool| tool.tag), self.arguments.and_then(Content::known_tag));
-        let by_id =
-            self.id.map(|id| (id.tag, if id.is_long_id() { KeyKind::LongId } else { KeyKind::ShortId }));
+
         let by_arguments = || Some((combine(&[conversation?, tool?, arguments?]), KeyKind::Arguments));
         let (call, time, has_decision) = (self.identity(), self.time, self.has_decision);
-        by_id.into_iter().chain(by_arguments()).map(move |(key, kind)| End {
+        self.id.into_iter().chain(by_arguments()).map(move |(key, kind)| End {
             key,
             kind,
             call,
@@ -182,6 +200,10 @@ impl<'f> Call<'f> {
             answered_by,
         })
     }
+}
+
+fn key_of_id(id: &Name) -> (Tag, KeyKind) {
+    (id.tag, if id.is_long_id() { KeyKind::LongId } else { KeyKind::ShortId })
 }
 
 /// The tags are keyed hashes already, so this needs no key.

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::Line;
 use super::tree::{Place, Tree};
-use crate::capture::facts::{Basis, Log, Observation, Output, Reply};
+use crate::capture::facts::{Basis, Log, Observation, Output, PreviousCall, Reply};
 use crate::evidence::Outcome;
 
 /// Some SDKs cut times to the millisecond, so what follows a span can seem to start before its end.
@@ -19,6 +19,8 @@ pub(super) struct Turn {
     pub(super) scope: Option<Place>,
     /// The best that any of its reports shows.
     pub(super) output: Output,
+    /// The calls whose results the model was given.
+    pub(super) previous_calls: Vec<PreviousCall>,
     asks_for_tool: bool,
     has_requests: bool,
     offers_hosted_tools: bool,
@@ -108,6 +110,33 @@ impl Turns {
         starts.get(starts.partition_point(|&start| start < time)).copied()
     }
 
+    /// Finds the ids of the calls that an agent resumed with, where their spans have none. Its first turn's input has them.
+    pub(super) fn recall_ids(&self, lines: &mut [Line]) {
+        let lacks_id =
+            |line: &Line| line.is_before_any_turn && line.call_id.is_none() && line.request.is_none();
+        if !lines.iter().any(lacks_id) {
+            return;
+        }
+        let mut ids: HashMap<_, Vec<_>> = HashMap::default();
+        for turn in self.all.iter().filter(|turn| self.next_start(turn.scope, 0) == Some(turn.start)) {
+            turn.previous_calls
+                .iter()
+                .for_each(|call| ids.entry((turn.scope, call.tool)).or_default().push(call.call_id));
+        }
+        let mut spans: HashMap<_, Vec<_>> = HashMap::default();
+        for line in lines.iter_mut().filter(|line| lacks_id(line)) {
+            spans.entry((line.scope, line.tool.map(|tool| tool.tag))).or_default().push(line);
+        }
+        for ((scope, tool), lines) in spans {
+            // If there are more ids than spans, some calls were refused, and nothing tells which.
+            let ids = tool.and_then(|tool| ids.get(&(scope, tool))).filter(|ids| ids.len() == lines.len());
+            lines
+                .into_iter()
+                .zip(ids.into_iter().flatten())
+                .for_each(|(line, &id)| line.recalled_id = Some(id));
+        }
+    }
+
     /// Places a tool span among its agent's turns.
     ///
     /// Some emitters end a paused call as cleanly as a finished one. Without a result, only a later turn shows
@@ -133,6 +162,7 @@ impl Turn {
             end,
             scope,
             output: Output::Absent,
+            previous_calls: Vec::new(),
             asks_for_tool: false,
             has_requests: false,
             offers_hosted_tools: false,
@@ -163,5 +193,8 @@ impl Turn {
         self.offers_hosted_tools |= reply.offers_hosted_tools;
         self.shows_hosted_tools |= reply.output == Output::Whole && !reply.offers_hosted_tools;
         self.failed |= reply.failed;
+        if self.previous_calls.is_empty() {
+            self.previous_calls.clone_from(&observation.previous_calls);
+        }
     }
 }

@@ -29,6 +29,8 @@
   outcomes:
     - { when: { pydantic_ai.tool.deferral.name: "*" }, outcome: pending }
     - { when: { pydantic_ai.tool.failure_stage: validation }, outcome: denied }
+  failures:
+    - { when: { $error: "Timed out after *", pydantic_ai.tool.retry.cause: "*" }, outcome: unknown }
   ends_cleanly_on: pauses
   output_tools: [final_result, final_result_*]
   output_tool_lists: [model_request_parameters]
@@ -41,6 +43,12 @@
       answers:
         - { when: { pydantic_ai.approval.approved: true }, answer: approved }
         - { when: { pydantic_ai.approval.approved: false }, answer: denied }
+
+# Only from version 2 on is a rejected call known to be marked as an error.
+- name: google-adk-1@1
+  refines:
+    - { $scope: gcp.vertex.agent, $version: [0.*, 1.*] }
+  ends_cleanly_on: pauses_and_refusals
 
 - name: google-adk@1
   refines:
@@ -74,7 +82,7 @@
     - { when: { gen_ai.tool.type: TransferToAgentTool, $failed: false }, outcome: ok }
   failures:
     - { when: { "$result#error": "Invoking `{tool}()` failed as the following mandatory input" }, outcome: denied }
-  ends_cleanly_on: pauses_and_refusals
+  ends_cleanly_on: pauses
   blind_spots:
     # A rejection, missing arguments and an error in the result all have this type.
     - { when: { error.type: TOOL_ERROR, $result: null }, spot: refusals }
@@ -106,6 +114,12 @@
   blind_spots:
     # Invalid arguments are reported in the same words as a failure.
     - { when: { $error: "*Error details are redacted*" }, spot: refusals }
+
+# It is used with OpenAI Agents, whose tool spans have no call id.
+- name: openai@1
+  refines:
+    - $scope: ["*.genai.openai", "*.openai_v2"]
+  model_input: [gen_ai.input.messages, "* > gen_ai.input.messages"]
 
 - name: smolagents@1
   refines:
@@ -407,6 +421,11 @@
     - mcp.method.name: tools/call
     - { $name: [tools/call *, MCP send tools/call *], mcp.method.name: null }
   mcp: true
+  # Some servers give these the attributes of a tool.
+  refines:
+    - mcp.method.name: tools/list
+  not_a_call:
+    - mcp.method.name: tools/list
   tool_after: ["tools/call ", "MCP send tools/call "]
   server: [fastmcp.server.name, mcp.server.name]
   outcomes:

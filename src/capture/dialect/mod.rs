@@ -7,7 +7,7 @@ use compact_str::CompactString;
 use serde::Deserialize;
 
 pub(super) use pattern::Pattern;
-pub(super) use select::{Condition, Selector, View};
+pub(super) use select::{Condition, Scope, Selector, View};
 
 use super::facts::{Answer, Basis};
 use super::keys::Keys;
@@ -68,6 +68,7 @@ pub struct Dialect {
     pub(super) hosted_calls_in_text: bool,
     pub(super) output_tool_results: Vec<String>,
     pub(super) history: Vec<Selector>,
+    pub(super) model_input: Vec<Selector>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -232,6 +233,7 @@ impl Dialect {
             &mut self.offered_tools,
             &mut self.output_tool_lists,
             &mut self.history,
+            &mut self.model_input,
         ];
         for selector in content.into_iter().flatten() {
             let id = selector.bind(keys);

@@ -14,7 +14,7 @@ use crate::otlp::item::{Attribute, Item, KeyId};
 use crate::otlp::schema::key_value_list;
 use crate::otlp::value::Value;
 
-/// `key`, `event > key`, `$name`, `$scope`, `$failed`, `$dropped`, `$result` or `$error`, then perhaps `#path/in/json`.
+/// `key`, `event > key`, `$name`, `$scope`, `$version`, `$failed`, `$dropped`, `$result` or `$error`, then perhaps `#path/in/json`.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "String")]
 pub(crate) struct Selector {
@@ -32,6 +32,7 @@ enum Place {
     Event(Pattern),
     Name,
     Scope,
+    Version,
     Failed,
     Dropped,
     Result,
@@ -50,12 +51,19 @@ enum Patterns {
     Any(Vec<String>),
 }
 
+/// The instrumentation that made a span.
+#[derive(Clone, Copy)]
+pub(crate) struct Scope<'a> {
+    pub(crate) name: &'a [u8],
+    pub(crate) version: &'a [u8],
+}
+
 /// What selectors look at: a span, or one of its events.
 #[derive(Clone, Copy)]
 pub(crate) struct View<'i, 'a> {
     pub(crate) item: &'i Item<'a>,
     pub(crate) attributes: &'i [Attribute<'a>],
-    pub(crate) scope: &'a [u8],
+    pub(crate) scope: Scope<'a>,
     pub(crate) result: Value<'a>,
     pub(crate) failed: bool,
     /// One of the texts that tell of a tool span's failure.
@@ -84,7 +92,8 @@ impl<'i, 'a> View<'i, 'a> {
         let value = match selector.place {
             Place::Attribute | Place::Event(_) => self.attribute(selector)?.value,
             Place::Name => Value::Text(self.item.name),
-            Place::Scope => Value::Text(self.scope),
+            Place::Scope => Value::Text(self.scope.name),
+            Place::Version => Value::Text(self.scope.version),
             Place::Failed => Value::Bool(self.failed),
             Place::Dropped => Value::Bool(self.item.dropped_attributes > 0),
             Place::Result => self.result,
@@ -157,6 +166,7 @@ impl From<String> for Selector {
             None => match place {
                 "$name" => (Place::Name, ""),
                 "$scope" => (Place::Scope, ""),
+                "$version" => (Place::Version, ""),
                 "$failed" => (Place::Failed, ""),
                 "$dropped" => (Place::Dropped, ""),
                 "$result" => (Place::Result, ""),

@@ -73,6 +73,21 @@ pub(in crate::capture) fn calls_by_id(messages: &[u8]) -> HashMap<Cow<'_, [u8]>,
     calls
 }
 
+/// The calls in the last message that the model wrote among these, if only their results come after it.
+pub(in crate::capture) fn last_calls(messages: &[u8]) -> Vec<Call<'_>> {
+    // The input repeats the whole conversation, so only its end is parsed. Inside a text, the quotes would be escaped.
+    let start =
+        memmem::rfind(messages, b"\"assistant\"").and_then(|role| memchr::memrchr(b'{', &messages[..role]));
+    let Some(tail) =
+        start.map(|start| &messages[start..]).filter(|tail| memmem::find(tail, b"\"user\"").is_none())
+    else {
+        return Vec::new();
+    };
+    let mut calls = Vec::new();
+    let _ = walk(tail, |part| calls.extend((part.role() == Role::Call).then(|| part.into_call())));
+    calls
+}
+
 /// The ids of the calls whose result is one of these texts.
 pub(in crate::capture) fn answered_with<'a>(messages: &'a [u8], results: &[String]) -> Vec<Cow<'a, [u8]>> {
     let mut ids = Vec::new();

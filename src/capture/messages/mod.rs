@@ -7,7 +7,7 @@ mod history;
 mod output;
 mod part;
 
-pub(super) use self::history::{Approval, answered_with, approvals, calls_by_id};
+pub(super) use self::history::{Approval, answered_with, approvals, calls_by_id, last_calls};
 pub(super) use self::output::{
     AskedCall, HostedReport, Shape, lists_output_tool, offers_hosted_tools, read_output,
 };

@@ -141,7 +141,7 @@ fn hosted_call(part: Part<'_>) -> Option<AskedCall<'_>> {
         if member(b"action").is_some_and(|action| action == b"list_tools") {
             return None;
         }
-        call.tool = member(b"tool_name").map(Into::into).or(call.tool);
+        call.tool = member(b"tool_name").map(Into::into);
     }
     Some(AskedCall { call, hosted: Some(report), is_listed: false })
 }

@@ -12,7 +12,7 @@ use std::borrow::Cow;
 pub(super) use self::context::{ContextReader, USER_KEYS};
 use super::Rules;
 use super::commit::Committer;
-use super::dialect::{Dialect, Dialects, Selector, Set, View};
+use super::dialect::{Dialect, Dialects, Scope, Selector, Set, View};
 use super::facts::{Carrier, Layer, Name, Observation, Sender};
 use super::keys::Keys;
 use super::messages::{self, unquoted};
@@ -36,8 +36,7 @@ pub(super) struct CommonKeys {
 #[derive(Clone, Copy)]
 pub(super) struct Subject<'i, 'a> {
     pub(super) item: &'i Item<'a>,
-    /// The name of its instrumentation scope.
-    pub(super) scope: &'a [u8],
+    pub(super) scope: Scope<'a>,
     pub(super) sender: &'i Sender,
     /// What its events count as.
     pub(super) carrier: Carrier,

@@ -5,11 +5,14 @@ use foldhash::HashMap;
 use super::{Reading, name, server_name};
 use crate::capture::commit::Committer;
 use crate::capture::dialect::{Dialect, FlatRequests, Selector};
-use crate::capture::facts::{Content, Hosted, Observation, Output, Purpose, Reply, Request};
+use crate::capture::facts::{
+    Content, Hosted, Name, Observation, Output, PreviousCall, Purpose, Reply, Request, Shown,
+};
 use crate::capture::messages::{self, AskedCall, Call, HostedReport, Shape, unquoted};
 use crate::error::NoRandomness;
 use crate::otlp::proto::StatusCode;
 use crate::otlp::value::Value;
+use crate::vault::Tag;
 
 /// The most calls that are kept of one reply. One with more counts as unreadable.
 const MAX_REQUESTS: usize = 4096;
@@ -67,6 +70,20 @@ pub(super) fn read(
             hosted.iter().filter_map(|request| Some(request.call_id.as_ref()?.tag)).collect();
         for_application.retain(|request| request.call_id.as_ref().is_none_or(|id| !ids.contains(&id.tag)));
         for_application.extend(hosted);
+    }
+    for input in reading
+        .applying()
+        .flat_map(|(_, dialect)| &dialect.model_input)
+        .flat_map(|selector| selector.json_values(&reading.view))
+    {
+        let tags = |call: Call| {
+            Some(PreviousCall {
+                tool: committer.key.tag(&call.tool?),
+                call_id: committer.key.tag(&call.call_id?),
+            })
+        };
+        observation.previous_calls =
+            messages::last_calls(&input).into_iter().filter_map(tags).take(MAX_REQUESTS).collect();
     }
     (observation.reply, observation.requests) = (Some(reply), for_application);
     Ok(())
@@ -227,7 +244,11 @@ impl Found {
         let tool = call.tool.unwrap_or_default();
         let mut request = Request {
             purpose: if reading.is_output_tool(&tool) { Purpose::Output } else { Purpose::Call },
-            tool: committer.name(&tool, true)?,
+            tool: if tool.is_empty() {
+                Name { tag: Tag(0), shown: Shown::NotKept }
+            } else {
+                committer.name(&tool, true)?
+            },
             call_id: name(call.call_id, committer)?,
             arguments: arguments(reading, call.arguments, committer)?,
             hosted: None,

@@ -6,10 +6,10 @@ use crate::capture::facts::UnreadTool;
 use crate::otlp::item::{Attribute, Item};
 use crate::vault::IntakeKey;
 
-/// What the kind of a tool span is called, in lower case and without separators.
-const TOOL_KINDS: [&str; 12] = [
+/// What the kind of a tool span is called, in lower case and without separators. A plural is not among them,
+/// because it is a step that runs the tools, or the category of a shop's goods.
+const TOOL_KINDS: [&str; 11] = [
     "tool",
-    "tools",
     "toolcall",
     "tooluse",
     "toolexecution",
@@ -63,18 +63,15 @@ pub(super) fn find(item: &Item, key: &IntakeKey) -> Option<UnreadTool> {
 #[inline]
 fn is_named_as_tool(name: &[u8]) -> bool {
     let Some(first) = name.split(|byte| b" :".contains(byte)).next() else { return false };
-    // A plural is a step that runs the tools, and not one of them.
     first.len() >= 4
         && !first.contains(&b'/')
-        && first
-            .split(|&byte| byte == b'.')
-            .any(|part| is_tool_kind(part) && !part.eq_ignore_ascii_case(b"tools"))
+        && first.split(|&byte| byte == b'.').any(|part| is_tool_kind(part))
 }
 
 /// A kind can have a vendor's prefix, as `gen_ai.execute_tool` does.
 #[inline]
 fn is_tool_kind(text: &[u8]) -> bool {
-    if !(4..=40).contains(&text.len()) || !matches!(text[text.len() - 1] | 0x20, b'l' | b's' | b'e' | b'n') {
+    if !(4..=40).contains(&text.len()) || !matches!(text[text.len() - 1] | 0x20, b'l' | b'e' | b'n') {
         return false;
     }
     let kind = text.rsplit(|&byte| byte == b'.').next().unwrap_or_default();

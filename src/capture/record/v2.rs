@@ -142,6 +142,7 @@ stored_struct!(Observation<'a> = facts::Observation {
     reply: Option<Reply>,
     requests: Vec<Request<'a>>,
     output_call_ids: Vec<Tag>,
+    previous_calls: Vec<PreviousCall>,
     declared_tools: Option<ToolList<'a>>,
     declared_calls: Option<Count>,
 });
@@ -171,6 +172,7 @@ stored_enum!(Source = evidence::Source { Span, Event, Message, Result, Provider,
 stored_enum!(BlindSpot = evidence::BlindSpot { Content, Failures, HostedTools, Pauses, Refusals });
 stored_enum!(ServerClue = facts::ServerClue { Stated, Service, Address });
 stored_struct!(Server<'a> = facts::Server { clue: ServerClue, name: Name<'a> });
+stored_struct!(PreviousCall = facts::PreviousCall { tool: Tag, call_id: Tag });
 stored_struct!(UnreadTool = facts::UnreadTool { name: Tag, has_name_attribute: Flag, is_marked: Flag });
 
 stored_struct!(Decision<'a> = facts::Decision {

@@ -86,7 +86,7 @@ def call(tool, arguments, outcome="ok", **labels):
     """What the model asks for, and what becomes of it.
 
     Labels beyond those of truth.json: `hosted` is the item type of a call that the provider runs,
-    `no_call` marks a handoff or an output tool, and `paused` a request that a later run answers.
+    `no_call` marks an output tool, and `paused` a request that a later run answers.
     """
     return {"tool": tool, "arguments": arguments, "outcome": outcome, "approved": None, **labels}
 

@@ -11,6 +11,7 @@ use serde_json::Value;
 
 pub const ARGUMENTS: &str = "gen_ai.tool.call.arguments";
 pub const RESULT: &str = "gen_ai.tool.call.result";
+pub const OUTPUT: &str = "gen_ai.output.messages";
 pub const CALL_ID: &str = "gen_ai.tool.call.id";
 
 /// The span id of [`root`].
@@ -56,6 +57,28 @@ pub fn tool(trace: u64, id: u64, name: &str) -> Span {
     span(trace, id, ROOT, &format!("execute_tool {name}"))
         .with("gen_ai.operation.name", "execute_tool")
         .with("gen_ai.tool.name", name)
+}
+
+/// The same spans, an hour later.
+pub fn later(spans: &[Span]) -> Vec<Span> {
+    const HOUR: u64 = 3_600_000_000_000;
+    let mut spans = spans.to_vec();
+    for span in &mut spans {
+        span.start_time_unix_nano += HOUR;
+        span.end_time_unix_nano += HOUR;
+        span.events.iter_mut().for_each(|event| event.time_unix_nano += HOUR);
+    }
+    spans
+}
+
+/// A model's turn under the root, whose output was not captured.
+pub fn chat(trace: u64, id: u64) -> Span {
+    span(trace, id, ROOT, "chat").with("gen_ai.operation.name", "chat")
+}
+
+/// A model's turn under the root, whose output is one message with these parts.
+pub fn reply(trace: u64, id: u64, parts: Value) -> Span {
+    chat(trace, id).with(OUTPUT, serde_json::json!([{"role": "assistant", "parts": parts}]).to_string())
 }
 
 pub trait Build {

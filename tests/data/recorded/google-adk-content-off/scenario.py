@@ -66,7 +66,7 @@ async def main():
             response = types.FunctionResponse(id=request.id, name=request.name, response={"confirmed": call["approved"]})
             await ask(runner, types.Part(function_response=response))
 
-    with kit.run("transfer", [kit.call("transfer_to_agent", {"agent_name": "billing"}, no_call="handoff")], [kit.BALANCE]):
+    with kit.run("transfer", [kit.call("transfer_to_agent", {"agent_name": "billing"})], [kit.BALANCE]):
         await ask(support(sub_agents=[LlmAgent(name="billing", model=model, tools=[kit.get_balance])]))
     with kit.run("output-schema", [kit.WEATHER], [kit.call("set_model_response", {"text": kit.ANSWER}, no_call="output tool")]):
         await ask(support(tools=[kit.get_weather], output_schema=Answer))

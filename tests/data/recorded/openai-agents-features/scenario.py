@@ -63,7 +63,7 @@ async def main():
 
     refunds = Agent(name="refunds", model=model, tools=[function_tool(kit.get_weather)])
     billing = Agent(name="Billing Agent", model=model, handoffs=[handoff(refunds, tool_name_override="escalate")])
-    transfers = [[kit.call(name, {}, no_call="handoff")] for name in ("transfer_to_billing_agent", "escalate")]
+    transfers = [[kit.call(name, {})] for name in ("transfer_to_billing_agent", "escalate")]
     with kit.run("handoffs", *transfers, [kit.WEATHER]):
         await ask(support(handoffs=[billing]))
 
