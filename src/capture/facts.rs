@@ -6,7 +6,7 @@ use compact_str::CompactString;
 use serde::Deserialize;
 
 use crate::evidence::{BlindSpot, Commitment, Outcome, RunId, Source, SpanId, ToolList};
-use crate::vault::Tag;
+use crate::vault::{IntakeKey, Tag};
 
 /// One thing that is known about a run.
 #[derive(Debug)]
@@ -292,6 +292,8 @@ pub(crate) struct Name {
 pub(crate) enum Shown {
     Clear(CompactString),
     Hidden(Box<HiddenName>),
+    /// A name that only a model's output has so far. It is stored masked, since a model can write anything there.
+    Masked(Vec<u8>),
     /// A hosted call does not name its tool, or version 1 of the store kept only the tags of a request's names.
     NotKept,
 }
@@ -328,13 +330,35 @@ impl Name {
     pub(crate) fn clear(&self) -> Option<&str> {
         match &self.shown {
             Shown::Clear(text) => Some(text),
-            Shown::Hidden(_) | Shown::NotKept => None,
+            Shown::Hidden(_) | Shown::Masked(_) | Shown::NotKept => None,
+        }
+    }
+
+    pub(crate) fn mask(&mut self, key: &IntakeKey) {
+        if let Shown::Clear(text) = &self.shown {
+            let mut bytes = text.as_bytes().to_vec();
+            key.toggle_mask(self.tag, &mut bytes);
+            self.shown = Shown::Masked(bytes);
+        }
+    }
+
+    pub(crate) fn unmask(&mut self, key: &IntakeKey) {
+        if let Shown::Masked(bytes) = &mut self.shown {
+            key.toggle_mask(self.tag, bytes);
+            self.shown = CompactString::from_utf8(bytes).map_or(Shown::NotKept, Shown::Clear);
         }
     }
 
     /// Orders names in clear by their text, and the others before them.
     pub(crate) fn sort_key(&self) -> (&str, Tag) {
         (self.clear().unwrap_or_default(), self.tag)
+    }
+}
+
+impl Request {
+    /// Its tool and its call id.
+    pub(crate) fn names_mut(&mut self) -> impl Iterator<Item = &mut Name> {
+        std::iter::once(&mut self.tool).chain(&mut self.call_id)
     }
 }
 

@@ -194,6 +194,7 @@ impl Sealer {
             return Ok((Step::Unchanged, None));
         }
         let earlier = std::mem::take(&mut facts.hidden);
+        facts.unmask(&self.intake);
         let mut assembly = facts.assemble(|senders| client_of(&self.config, senders, &self.intake));
         let mut forced = false;
         if let Some(schedule) = schedule {

@@ -190,7 +190,7 @@ impl Hider<'_> {
         let call_id = line.call_id.filter(|_| !line.has_tool_span).map_or(0, |id| id.tag.0).to_le_bytes();
         let mut name = |field: Hideable, name: Option<&Name>| -> Result<_> {
             Ok(match name.map(|name| &name.shown) {
-                None | Some(Shown::NotKept) => None,
+                None | Some(Shown::Masked(_) | Shown::NotKept) => None,
                 Some(Shown::Hidden(hidden)) => Some(Field::Hidden(hidden.commitment)),
                 Some(Shown::Clear(text)) if !self.fields.contains(&field) => Some(Field::Clear(text.clone())),
                 Some(Shown::Clear(text)) => {
@@ -262,7 +262,7 @@ impl Listing<'_> {
         let hidden = match &tool.shown {
             Shown::Clear(name) => return self.list.contains(name),
             Shown::Hidden(hidden) => hidden,
-            Shown::NotKept => return false,
+            Shown::Masked(_) | Shown::NotKept => return false,
         };
         let tag = |entry: &str| {
             let prefix = entry.strip_suffix('*');

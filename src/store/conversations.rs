@@ -156,6 +156,7 @@ fn request_of(answer: &StoredEnd, mut requests: Vec<StoredEnd>) -> Option<Stored
         return None;
     }
     requests.retain(|request| request.end.answered_by.is_none());
+    requests.dedup_by_key(|request| (request.number, request.end.call));
     requests.pop().filter(|_| requests.is_empty())
 }
 

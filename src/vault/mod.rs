@@ -23,10 +23,11 @@ use crate::random::Random;
 /// The private key that decrypts originals. Only disclosing needs it.
 pub(crate) struct VaultKey(StaticSecret);
 
-/// The key that encrypts originals and makes tags. It decrypts nothing.
+/// The key that encrypts originals, makes tags and masks names. It decrypts no original.
 pub(crate) struct IntakeKey {
     public: PublicKey,
     tags: SipHasher24,
+    masks: SipHasher24,
     wrapper: Mutex<Option<Wrapper>>,
 }
 
@@ -87,6 +88,17 @@ impl IntakeKey {
         Tag(self.tags.hash(text))
     }
 
+    /// Makes a name unreadable without this key, or readable again. `tag` is the tag of the name in clear.
+    ///
+    /// This is SipHash in counter mode with the tag as the nonce, so equal names look alike, as their tags do.
+    #[inline]
+    pub(crate) fn toggle_mask(&self, tag: Tag, name: &mut [u8]) {
+        for (counter, block) in (0_u64..).zip(name.chunks_mut(8)) {
+            let stream = self.masks.hash([tag.0, counter].map(u64::to_le_bytes).as_flattened()).to_le_bytes();
+            block.iter_mut().zip(stream).for_each(|(byte, mask)| *byte ^= mask);
+        }
+    }
+
     /// Encrypts `clear` in place, under a fresh key.
     pub(crate) fn encrypt(
         &self,
@@ -108,7 +120,8 @@ impl IntakeKey {
     }
 
     fn new(public: PublicKey, tags: &[u8; 16]) -> Self {
-        Self { public, tags: SipHasher24::new_with_key(tags), wrapper: Mutex::new(None) }
+        let masks = SipHasher24::new_with_key(&derive(tags, &[b"spanseal masks"]));
+        Self { public, tags: SipHasher24::new_with_key(tags), masks, wrapper: Mutex::new(None) }
     }
 }
 

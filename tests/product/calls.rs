@@ -58,7 +58,10 @@ fn the_captures_list_each_call_once_with_its_outcome() {
         let truth: Value =
             serde_json::from_slice(&std::fs::read(capture.join("truth.json")).unwrap()).unwrap();
         for run in truth["runs"].as_array().unwrap().iter().filter(|run| run["calls"] != json!([])) {
-            let summary = |call: &Value| format!("{} {} {}", call["tool"], call["call_id"], call["outcome"]);
+            let summary = |call: &Value| {
+                let outcome = if call["ran"] == false { &json!("denied") } else { &call["outcome"] };
+                format!("{} {} {outcome}", call["tool"], call["call_id"])
+            };
             let shows = |call: &&Value| call["visible"] == true || call["approval_visible"] == true;
             let mut expected: Vec<_> =
                 run["calls"].as_array().unwrap().iter().filter(shows).map(summary).collect();

@@ -27,10 +27,10 @@ pub(crate) use self::threads::{End, KeyKind, Threads};
 use self::handoffs::Handoffs;
 use self::tree::{Node, Top, Tree};
 use self::turns::Turns;
-use super::facts::{Continuation, Fact, Log, Observation, Span};
+use super::facts::{Continuation, Fact, Log, Observation, Request, Span};
 use super::record::{Damaged, Record, RecordId};
 use crate::evidence::{BlindSpot, Code, Commitment, Coverage, Root, RunId, SpanId, ToolList};
-use crate::vault::Tag;
+use crate::vault::{IntakeKey, Tag};
 
 /// The facts of one run, each once.
 #[derive(Default)]
@@ -117,6 +117,18 @@ impl Facts {
             }
         }
         Ok(())
+    }
+
+    /// Makes the names in the model's requests readable, after all records have been added.
+    pub(crate) fn unmask(&mut self, key: &IntakeKey) {
+        let spans = self.spans.iter_mut().chain(&mut self.conflicting_spans);
+        let observations = spans
+            .filter_map(|(_, span)| span.observation.as_deref_mut())
+            .chain(self.logs.iter_mut().map(|(_, log)| &mut *log.observation));
+        observations
+            .flat_map(|observation| &mut observation.requests)
+            .flat_map(Request::names_mut)
+            .for_each(|name| name.unmask(key));
     }
 
     /// `client_of` tells whose run it is. Only that client's runs count as continuing it.

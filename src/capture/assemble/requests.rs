@@ -57,8 +57,14 @@ pub(super) fn distinct<'f>(tree: &Tree<'f>, logs: &[&'f Log], are_turns_whole: b
             );
         }
     }
-    // The report that ends first is the innermost.
-    reports.sort_by_key(|&(identity, asked)| (identity, asked.end, std::cmp::Reverse(asked.start)));
+    // The report that ends first is the innermost. An agent's span comes last even if its clock makes it end early.
+    let is_agents = |asked: Asked| {
+        tree.at(asked.node)
+            .is_some_and(|(_, node)| node.observation().is_some_and(|observation| observation.is_agent))
+    };
+    reports.sort_by_key(|&(identity, asked)| {
+        (identity, is_agents(asked), asked.end, std::cmp::Reverse(asked.start))
+    });
     reports.dedup_by(|(later_identity, later), (identity, kept)| {
         let is_repeat = later_identity == identity && later.start <= kept.end;
         if is_repeat && detail(later.request) > detail(kept.request) {

@@ -253,6 +253,7 @@ impl Found {
             arguments: arguments(reading, call.arguments, committer)?,
             hosted: None,
         };
+        request.names_mut().for_each(|name| name.mask(committer.key));
         let Some(HostedReport { server, outcome, result, error }) = hosted else {
             self.for_application.push(request);
             return Ok(());

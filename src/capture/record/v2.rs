@@ -217,7 +217,7 @@ stored_struct!(Continuation<'a> = facts::Continuation {
 });
 
 stored_struct!(Name<'a> = facts::Name { tag: Tag, shown: Shown<'a> });
-stored_enum!(Shown<'a> = facts::Shown { Clear(text: &'a str), Hidden(hidden: Boxed<HiddenName>), NotKept });
+stored_enum!(Shown<'a> = facts::Shown { Clear(text: &'a str), Hidden(hidden: Boxed<HiddenName>), Masked(bytes: Masked<'a>), NotKept });
 stored_struct!(HiddenName = facts::HiddenName { commitment: Commitment, prefixes: Vec<Tag> });
 
 stored_struct!(Content = facts::Content { commitment: Commitment, tag: Tag });
@@ -319,5 +319,23 @@ impl<'a, T: Stored<'a>> Stored<'a> for Vec<T> {
 
     fn into_live(self) -> Self::Live {
         self.into_iter().map(T::into_live).collect()
+    }
+}
+
+/// The bytes of a masked name.
+#[derive(Serialize, Deserialize)]
+struct Masked<'a>(&'a [u8]);
+
+impl<'a> Stored<'a> for Masked<'a> {
+    type Live = Vec<u8>;
+
+    #[inline]
+    fn of(live: &'a Vec<u8>) -> Self {
+        Self(live)
+    }
+
+    #[inline]
+    fn into_live(self) -> Vec<u8> {
+        self.0.to_vec()
     }
 }
