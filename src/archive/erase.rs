@@ -20,7 +20,12 @@ const UNPURGED: &str = "unpurged";
 /// Destroys a run's originals and salts. Its evidence still verifies, and a resend does not bring them back.
 pub(crate) fn erase(database: &Database, run: &str) -> Result<RunId> {
     let id = database.with(Access::Erase, |tx| {
-        let id = find::named(tx, run)?.run.id;
+        // A trace that is no run can still hold the arguments of a model's requests. Only its whole id finds it.
+        let whole_id = Vec::from_iter(run.parse().ok());
+        let id = match runs::lock(tx, &whole_id)?.into_iter().flatten().next() {
+            Some(stored) => stored.id,
+            None => find::named(tx, run)?.run.id,
+        };
         reduce(tx, &[id], Kept::Evidence, |_, _| Ok(true))?;
         Ok(id)
     })?;

@@ -51,7 +51,7 @@ pub(super) struct DiscloseArgs {
     run: String,
     /// The call's number, as `spanseal show` lists it; 0 opens the header
     seq: u64,
-    /// arguments, result, error or a hidden name; may be repeated [default: all that the call has]
+    /// arguments, result, error, approver, user (in the header) or a hidden name; may be repeated [default: all that the call has]
     #[arg(long, value_name = "FIELD", value_delimiter = ',')]
     field: Vec<String>,
     /// The file to write, which will hold the content in clear

@@ -154,6 +154,18 @@ fn a_run_is_not_accepted_without_the_sub_agent_that_links_to_it() {
 }
 
 #[test]
+fn a_request_can_be_erased_before_its_trace_is_a_run() {
+    let site = Site::new(POLICY);
+    let [root, request] = asking(1, "c1").try_into().unwrap();
+    site.write("request.binpb", crate::support::request(&[request]));
+    site.run("seal request.binpb --out out");
+    site.run(&format!("erase {}", run_id(1)));
+    site.seal(&[vec![root], resuming(2, "c1")].concat());
+    assert_continued(&site, 1, 2);
+    assert!(site.fail(&format!("disclose {} 1 --out call.json", run_id(1))).contains("erased"));
+}
+
+#[test]
 fn an_erased_run_is_still_continued_by_call_id_but_not_by_its_arguments() {
     let site = Site::new(POLICY);
     site.seal(&within("ticket-1", asking(1, "c1")));
