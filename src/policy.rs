@@ -55,7 +55,7 @@ impl Policy {
         Self { name: DEFAULT.into(), allowed_tools: Some(tools.into_iter().collect()), ..Self::default() }
     }
 
-    /// What stands before `*` in its lists.
+    /// The prefix of each entry that ends in `*`, such as `lookup_` for `lookup_*`.
     pub(crate) fn wildcards(&self) -> impl Iterator<Item = &str> {
         self.entries().filter_map(|entry| entry.strip_suffix('*'))
     }
@@ -64,7 +64,9 @@ impl Policy {
         [&self.allowed_tools, &self.approval_required].into_iter().flatten().flat_map(ToolList::entries)
     }
 
-    /// A sender chooses its service name freely, so a credential comes first.
+    /// The policy for a run: by its credentials, else by its services, else the default one.
+    ///
+    /// Credentials come first, because a sender can choose its service name freely.
     pub(crate) fn select<'p>(
         policies: &'p [Self],
         credentials: &[&str],

@@ -1,4 +1,4 @@
-//! From a request to the store: what every way in has in common.
+//! Captures requests and stores them. The server, `spanseal seal` and the span processor all go through this.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -30,7 +30,7 @@ struct Inner {
     origin: Origin,
     rules: Rules,
     key: IntakeKey,
-    /// Counts that are not in the store yet.
+    /// How many values were withheld under each attribute key since the counts were last saved.
     withheld: Mutex<BTreeMap<CompactString, u64>>,
 }
 
@@ -176,7 +176,10 @@ pub(crate) fn to_protobuf(signal: Signal, text: &[u8]) -> Result<Vec<u8>> {
     json::to_protobuf(signal, text).map_err(|error| Error::BadRequest(error.to_string()))
 }
 
-/// A resent span was hashed with fresh salts. Its copy gets the first hashes back, which are as long.
+/// Makes the copy of a resent span agree with the manifest.
+///
+/// The span was hashed again with fresh salts, but the store keeps the first hashes. `stored` maps each fresh hash
+/// to the first one. Both have the same length, so they are swapped in place.
 fn restore_hashes(copy: &mut ScrubbedCopy, stored: &HashMap<Hash, Hash>) {
     let places: Vec<usize> = memchr::memmem::find_iter(&copy.request, HASH_PREFIX).collect();
     for place in places {

@@ -109,7 +109,8 @@ fn without_lines(tx: &mut Tx, position: Position, header: Header) -> Result<(Bun
     Ok((bundle, seal.roots))
 }
 
-/// Looks in the `likely` vault items first, and then in all of the run's.
+/// Finds the salt and the original of each `wanted` commitment. It decrypts the vault rows with the `likely` ids
+/// first, and the rest of the run's only if something is still missing.
 fn open(
     tx: &mut Tx,
     run: &RunRow,

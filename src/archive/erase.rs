@@ -11,7 +11,7 @@ use crate::store::{Access, Database, Millis, Tx, cursors, millis, originals, sea
 
 const BATCH: usize = 256;
 
-/// A missing run number may belong to a transaction that has yet to commit, but not after this long.
+/// A gap in the runs' numbers may be a run whose transaction has yet to commit. After this long, it cannot be.
 const SETTLED: Millis = 10 * 60 * 1000;
 
 /// The cursor that is 1 from a deletion until the purge after it has succeeded.
@@ -20,7 +20,8 @@ const UNPURGED: &str = "unpurged";
 /// Destroys a run's originals and salts. Its evidence still verifies, and a resend does not bring them back.
 pub(crate) fn erase(database: &Database, run: &str) -> Result<RunId> {
     let id = database.with(Access::Erase, |tx| {
-        // A trace that is no run can still hold the arguments of a model's requests. Only its whole id finds it.
+        // A trace that is not a run can still hold the arguments of a model's requests, so it can be erased too.
+        // It is in no listing, so it must be named by its whole id.
         let whole_id = Vec::from_iter(run.parse().ok());
         let id = match runs::lock(tx, &whole_id)?.into_iter().flatten().next() {
             Some(stored) => stored.id,
@@ -51,7 +52,10 @@ pub(crate) fn apply_retention(database: &Database, config: &Config) -> Result<us
     Ok(changed)
 }
 
-/// Runs are numbered as they arrive. The job's cursor stays before the first that has to be looked at again.
+/// Deletes all but `kept` of each run that is older than `period`. Returns how many runs that changed.
+///
+/// Runs are numbered as they arrive, so the sweep goes by number. The cursor named `job` stays before the first
+/// run that could not be dealt with yet, and the next sweep starts there.
 fn sweep(database: &Database, job: &str, period: Duration, kept: Kept, delivers: bool) -> Result<usize> {
     let (now, cursor) =
         database.with(Access::Read, |tx| Ok((tx.now()?, cursors::get(tx, job)?.unwrap_or(0))))?;
@@ -112,7 +116,8 @@ fn reduce_for_retention(
     })
 }
 
-/// Leaves no more than `kept` of those sorted `runs` that, once locked, are `chosen`.
+/// Locks `runs`, which must be sorted, and deletes all but `kept` of each one that `chosen` then accepts.
+/// Returns the runs that it changed.
 fn reduce(
     tx: &mut Tx,
     runs: &[RunId],

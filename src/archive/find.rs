@@ -68,7 +68,7 @@ pub enum RunState {
     Expired,
 }
 
-/// A run, and the revision that was named, if a receipt was.
+/// The run that an id names. A receipt's id also names one revision of it.
 pub(super) struct Named {
     pub(super) run: RunRow,
     position: Option<Position>,

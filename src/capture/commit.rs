@@ -24,7 +24,7 @@ pub(crate) struct Committer<'c> {
     pub(crate) originals: &'c mut Originals,
     pub(crate) random: &'c mut Random,
     pub(crate) key: &'c IntakeKey,
-    /// What stands before `*` in the policies' lists.
+    /// The prefix of each entry in the policies' lists that ends in `*`.
     pub(crate) wildcards: &'c [CompactString],
 }
 
@@ -84,8 +84,10 @@ impl Committer<'_> {
         Ok(Name { tag: self.key.tag(text), shown })
     }
 
-    /// A tag for every prefix would spell the name out for whoever has the intake key. These stop where it stops
-    /// looking like a name, as the entries of a declared list do.
+    /// Keyed hashes of a hidden name's prefixes, so that an entry like `lookup_*` can be matched without the vault.
+    ///
+    /// Hashes of all its prefixes would let whoever has the intake key guess the text one character at a time. So
+    /// there are only those that consist of a name's characters, and those that a policy lists.
     fn prefixes(&self, text: &[u8]) -> Vec<Tag> {
         let start = text.utf8_chunks().next().map_or("", |chunk| chunk.valid());
         let characters =

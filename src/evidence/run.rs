@@ -191,7 +191,7 @@ impl Run {
     }
 }
 
-/// Names the innocent ways in which a manifest's bytes change.
+/// Why `text` does not have the `signed` hash. An editor may only have added a byte order mark or changed line ends.
 fn why_not(text: &str, signed: Hash) -> Altered {
     let without_bom = text.trim_start_matches('\u{feff}');
     if Hash::of(without_bom) == signed {

@@ -27,12 +27,12 @@ pub(super) fn put(tx: &mut Tx, all: &[&Encrypted]) -> Result<Range<i64>> {
     Ok(first..first + all.len() as i64)
 }
 
-/// The keys of the parts that hold these records, and perhaps of a few more.
+/// The vault ids of the parts that hold these records, and perhaps of a few more.
 pub(crate) fn of_records(tx: &mut Tx, run: &RunRow, records: Vec<RecordId>) -> Result<Vec<i64>> {
     Ok(parts::holding(tx, &[(run, records)])?.into_iter().flatten().filter_map(|part| part.vault).collect())
 }
 
-/// The keys of all the run's parts, the newest first.
+/// The vault ids of all the run's parts, the newest first.
 pub(crate) fn of_run(tx: &mut Tx, run: &RunRow) -> Result<Vec<i64>> {
     let ids = part_ids(run.no, 0..run.parts);
     let sql = "SELECT vault FROM parts WHERE id >= $1 AND id < $2 AND vault IS NOT NULL ORDER BY id DESC";
@@ -48,7 +48,7 @@ pub(crate) fn read(tx: &mut Tx, key: i64) -> Result<Encrypted> {
     Ok(Encrypted { key, ciphertext })
 }
 
-/// Overwrites the run's wrapped keys and marks, and deletes its ciphertext.
+/// Overwrites the run's wrapped keys and its keyed hashes of content, and deletes its ciphertext.
 pub(crate) fn destroy(tx: &mut Tx, run: &RunRow) -> Result<()> {
     conversations::forget_content(tx, run)?;
     let ids = of_run(tx, run)?;
@@ -66,7 +66,7 @@ pub(crate) fn destroy(tx: &mut Tx, run: &RunRow) -> Result<()> {
         "SELECT id, records FROM parts WHERE id >= $1 AND id < $2",
         &[row![ids.start, ids.end]],
         |row| {
-            // What is damaged must not keep the keys alive.
+            // A damaged part is left as it is. An error here would roll back the erasure of the keys.
             Ok((row.get(0)?, Record::without_content_hashes(row.get(1)?).ok()))
         },
     )?;

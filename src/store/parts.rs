@@ -78,7 +78,8 @@ pub(super) fn insert(tx: &mut Tx, parts: &[NewPart]) -> Result<()> {
     tx.insert("parts (id, records, vault)", &rows)?;
     let spans = parts.iter().filter(|part| part.indexed).flat_map(|part| {
         let (run, number) = (part.id >> PART_BITS, part.id & ((1 << PART_BITS) - 1));
-        // A span that conflicts with an earlier one has that one's id, and is found by its mark.
+        // A conflicting span has the id of an earlier one, which is indexed already. It is found through the
+        // record that follows it instead; see `Record::conflict_mark`.
         Record::all(&part.records)
             .flatten()
             .filter(|record| !record.is_conflicting())

@@ -14,7 +14,8 @@ const COLUMNS: &str = "no, trace, first_seen, last_seen, opened, due, has_root, 
 /// A run that has failed this often is set aside.
 pub(crate) const MAX_FAILURES: u32 = 3;
 
-/// A row that is neither sealed nor due only keeps facts, in case its trace becomes a run.
+/// Selects the rows that are runs. A row that was never sealed and is not due only holds a trace's facts, in case
+/// that trace becomes a run.
 const IS_RUN: &str = "(revision > 0 OR due IS NOT NULL)";
 
 const CHANGED_AT_ONCE: usize = 4096;
@@ -32,12 +33,12 @@ pub(crate) struct RunRow {
     /// Whether a span without a parent, or with a remote one, has arrived.
     pub(crate) has_root: bool,
     pub(crate) parts: u32,
-    /// How many of the first parts have no rows in `spans`.
+    /// How many of the first parts are not indexed in the table `spans`. They are read whole to find a resend.
     pub(super) head_parts: u32,
     pub(crate) records: u32,
     /// 0 before the first seal.
     pub(crate) revision: u32,
-    /// How often it was sealed without having gone quiet.
+    /// How often it was sealed while spans were still arriving. Each time doubles the wait for the next such seal.
     pub(crate) forced: u32,
     pub(crate) failures: u32,
     pub(crate) problem: Option<String>,
@@ -47,10 +48,12 @@ pub(crate) struct RunRow {
     pub(super) is_new: bool,
 }
 
+/// What erasure and retention have left of a run. A greater value means that less is left.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Kept {
     #[default]
     Everything = 0,
+    /// All but the salts and originals.
     Evidence = 1,
     /// Only this row and the ledger entries.
     Nothing = 2,

@@ -140,7 +140,7 @@ impl<'r, 'a> Scrubber<'r, 'a> {
     pub(super) fn leaves_untouched(&self, item: &Item) -> bool {
         let is_ai = |name: &[u8]| lists::AI_PREFIXES.iter().any(|prefix| name.starts_with(prefix.as_bytes()));
         let is_ai_content = |attribute: &Attribute| {
-            // Any software has bodies and failures.
+            // Bodies and error texts are content, but any software has them, so they do not show AI.
             let general = attribute.key == BODY
                 || attribute.key.starts_with(b"exception.")
                 || attribute.key == b"error.message";
@@ -301,7 +301,7 @@ impl<'r, 'a> Scrubber<'r, 'a> {
     }
 }
 
-/// A schema URL names a version of the conventions, and nothing else may ride in it.
+/// The URL if it names only a version of the conventions. Any other could hold content, and becomes empty.
 pub(super) fn schema_url(url: &[u8]) -> &[u8] {
     let version = url.strip_prefix(b"https://opentelemetry.io/schemas/");
     if version.is_some_and(|version| version.iter().all(|byte| b"0123456789.".contains(byte))) {
@@ -346,7 +346,8 @@ fn unless_withheld(text: &[u8], may_leave: impl Fn(&[u8]) -> bool) -> &[u8] {
     if may_leave(text) { text } else { WITHHELD.as_bytes() }
 }
 
-/// Most attributes are an ASCII key with a short ASCII text, whose lengths take one byte each.
+/// Writes an attribute whose value is a text. Most are short enough for each length to take one byte, which is
+/// written here directly, for speed.
 #[inline]
 fn put_short_text(out: &mut Vec<u8>, number: u32, key: &[u8], text: &[u8]) {
     let size = key.len() + text.len() + 6;
@@ -369,7 +370,8 @@ fn put_count(out: &mut Vec<u8>, number: u32, reported: u64, dropped: u64) {
     put_set(out, number, Wire::Varint(reported.saturating_add(dropped).min(u32::MAX.into())));
 }
 
-/// An id of the wrong length could be anything, and makes a Collector refuse the request.
+/// Writes a trace id and a span id, each given with its field's number. One of the wrong length is left out: it
+/// could hold content, and would make a Collector refuse the request.
 fn put_ids(out: &mut Vec<u8>, trace: (u32, &[u8]), span: (u32, &[u8])) {
     for ((number, id), length) in [(trace, 16), (span, 8)] {
         if id.len() == length {

@@ -87,7 +87,7 @@ fn word_prefix(word: &str) -> usize {
     }
 }
 
-/// What nearly every name, label and word is.
+/// A quick test that nearly every name, label and word passes.
 #[inline]
 fn is_simple(text: &[u8]) -> bool {
     static SIMPLE: Alphabet = Alphabet::word_and(b"-./");
