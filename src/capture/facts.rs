@@ -23,6 +23,8 @@ pub(crate) enum Fact {
     Continued(Continuation),
     /// An earlier run asked a person to approve the call with this id.
     AskedEarlier(Tag),
+    /// An earlier run refused the call with this id.
+    RefusedEarlier(Tag),
 }
 
 #[derive(Debug)]
@@ -71,6 +73,8 @@ pub(crate) struct Observation {
     /// The names of the dialects that were read, with a space after each.
     pub(crate) dialects: CompactString,
     pub(crate) is_agent: bool,
+    /// This agent's handoffs leave no tool span.
+    pub(crate) hands_off_without_span: bool,
     pub(crate) agent: Option<Name>,
     pub(crate) conversation: Option<Tag>,
     pub(crate) user: Option<Content>,
@@ -143,6 +147,9 @@ pub(crate) enum Basis {
     /// A dialect's rule found the outcome on the span.
     #[serde(skip)]
     Stated,
+    /// The span reports a failure, whose type or wording is that of a refusal or a cancellation.
+    #[serde(skip)]
+    Wording,
     /// The span is clean and has no result, and this emitter ends a paused or cancelled call in the same way.
     Pauses,
     /// The same, and it also ends a call in this way that is refused when the agent resumes.
@@ -166,9 +173,10 @@ pub(crate) enum ServerClue {
 /// A span that looks like a tool's, in a vocabulary that no dialect reads.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct UnreadTool {
-    /// The name of its tool, or else the last word of its own name.
+    /// The name of its tool, or else its call id, or else the last word of its own name.
     pub(crate) name: Tag,
-    pub(crate) has_name_attribute: bool,
+    /// Whether that can tell one call from another. A word like `tool_call` cannot.
+    pub(crate) is_named: bool,
     /// An attribute says that its kind is "tool".
     pub(crate) is_marked: bool,
 }
@@ -259,6 +267,8 @@ pub(crate) struct Hosted {
     pub(crate) outcome: Outcome,
     pub(crate) result: Option<Commitment>,
     pub(crate) error: Option<Commitment>,
+    /// The id of the request for approval that the provider had made for it.
+    pub(crate) approval_id: Option<Tag>,
 }
 
 /// A later run that takes up an earlier one's work.

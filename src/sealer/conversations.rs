@@ -2,6 +2,7 @@
 
 use super::Sealer;
 use crate::capture::Part;
+use crate::capture::assemble::Decided;
 use crate::capture::facts::{Continuation, Fact, Name};
 use crate::capture::record::{NO_FINGERPRINT, Record};
 use crate::error::Result;
@@ -39,10 +40,16 @@ impl Sealer {
                         tool,
                     },
                 ));
-                if request.end.has_decision && answer.end.has_decision && request.client == answer.client {
-                    let identity = [&b"\0asked"[..], &answer.end.call.0.to_le_bytes()];
-                    parts.push(self.note(answer.run, &identity, &Fact::AskedEarlier(answer.end.call)));
-                }
+                let call = answer.end.call;
+                let learnt = match (request.end.decided, answer.end.decided) {
+                    _ if request.client != answer.client => None,
+                    (Decided::Asked, Decided::Allowed) => Some((&b"\0asked"[..], Fact::AskedEarlier(call))),
+                    (Decided::Refused, _) => Some((&b"\0refused"[..], Fact::RefusedEarlier(call))),
+                    _ => None,
+                };
+                parts.extend(
+                    learnt.map(|(kind, fact)| self.note(answer.run, &[kind, &call.0.to_le_bytes()], &fact)),
+                );
             }
             for &RunThreads { run, client, threads } in runs {
                 parts.extend(threads.links.iter().map(|&earlier| {

@@ -7,7 +7,7 @@ use super::backend::{Param, Row, row};
 use super::parts;
 use super::runs::{self, Kept, RunRow};
 use super::tx::Tx;
-use crate::capture::assemble::{End, Facts, KeyKind, Threads};
+use crate::capture::assemble::{Decided, End, Facts, KeyKind, Threads};
 use crate::error::{Error, Result};
 use crate::evidence::{RunId, Verdict};
 use crate::vault::Tag;
@@ -15,7 +15,7 @@ use crate::vault::Tag;
 const OPEN_REQUESTS: &str = "open_requests";
 const ANSWERS: &str = "answers";
 const COLUMNS: &str =
-    "key, time, run, trace, client, kind, call, tool, arguments, conversation, has_decision, answered_by";
+    "key, time, run, trace, client, kind, call, tool, arguments, conversation, decided, answered_by";
 
 /// The most ends with one key that are compared. Only short ids, which many calls share, come near it.
 const MAX_COMPARED: i64 = 64;
@@ -46,7 +46,7 @@ pub(crate) struct Match {
     pub(crate) answer: StoredEnd,
 }
 
-/// Stores these runs' ends in place of their earlier ones, and returns the matches that are new.
+/// Stores these runs' ends in place of their earlier ones, and returns the matches that this gives.
 ///
 /// The caller holds the ledger's head, so that two sealers cannot each miss the other's end.
 pub(crate) fn join(tx: &mut Tx, runs: &[RunThreads]) -> Result<Vec<Match>> {
@@ -91,6 +91,17 @@ pub(crate) fn join(tx: &mut Tx, runs: &[RunThreads]) -> Result<Vec<Match>> {
             request.end.answered_by =
                 request.end.answered_by.or(answered.get(&(request.number, request.end.call)).copied());
         }
+        requests.retain(|request| {
+            request.run != answer.run
+                && [answer.client, ANY_CLIENT].contains(&request.client)
+                && request.end.agrees_with(&answer.end)
+        });
+        let (refusals, requests): (Vec<_>, _) =
+            requests.into_iter().partition(|request| request.end.decided == Decided::Refused);
+        let defied = refusals
+            .into_iter()
+            .find(|refusal| answer.end.decided == Decided::RanUndecided && refusal.client == answer.client);
+        matches.extend(defied.map(|request| Match { request, answer }));
         if let Some(request) = request_of(&answer, requests) {
             answered.insert((request.number, request.end.call), answer.run);
             matches.push(Match { request, answer });
@@ -145,13 +156,8 @@ pub(super) fn backfill(tx: &mut Tx, after: i64) -> Result<Option<i64>> {
     Ok(runs.last().map(|run| run.no))
 }
 
-/// The one open request that `answer` can be about. Between several, nothing is guessed.
+/// The one of these requests that `answer` takes up. Between several, nothing is guessed.
 fn request_of(answer: &StoredEnd, mut requests: Vec<StoredEnd>) -> Option<StoredEnd> {
-    requests.retain(|request| {
-        request.run != answer.run
-            && [answer.client, ANY_CLIENT].contains(&request.client)
-            && request.end.agrees_with(&answer.end)
-    });
     if requests.iter().any(|request| request.end.answered_by == Some(answer.run)) {
         return None;
     }
@@ -177,7 +183,7 @@ fn insert(tx: &mut Tx, table: &str, ends: &[StoredEnd]) -> Result<()> {
             tool,
             arguments,
             conversation,
-            i64::from(end.has_decision),
+            end.decided as i64,
             answered_by
         ]
     });
@@ -188,9 +194,10 @@ fn read(row: &dyn Row) -> Result<StoredEnd> {
     let known = |column| Ok::<_, Error>(row.get::<Option<i64>>(column)?.map(|tag| Tag(tag.cast_unsigned())));
     let tag = |column| Ok::<_, Error>(Tag(row.get::<i64>(column)?.cast_unsigned()));
     let kinds = [KeyKind::ShortId, KeyKind::LongId, KeyKind::Arguments];
-    let kind = kinds
-        .get(row.get::<u32>(5)? as usize)
-        .ok_or_else(|| Error::damaged("an open request has an unknown kind"))?;
+    let decisions =
+        [Decided::Nothing, Decided::Asked, Decided::Refused, Decided::Allowed, Decided::RanUndecided];
+    let both = kinds.get(row.get::<u32>(5)? as usize).zip(decisions.get(row.get::<u32>(10)? as usize));
+    let (kind, decided) = both.ok_or_else(|| Error::damaged("an open request is of an unknown kind"))?;
     let end = End {
         key: tag(0)?,
         time: row.get::<i64>(1)?.cast_unsigned(),
@@ -199,7 +206,7 @@ fn read(row: &dyn Row) -> Result<StoredEnd> {
         tool: known(7)?,
         arguments: known(8)?,
         conversation: known(9)?,
-        has_decision: row.get::<i64>(10)? != 0,
+        decided: *decided,
         answered_by: row.get::<Option<[u8; 16]>>(11)?.map(RunId),
     };
     Ok(StoredEnd { end, number: row.get(2)?, run: RunId(row.get(3)?), client: tag(4)? })

@@ -68,6 +68,18 @@ fn a_hosted_call_is_a_line_in_each_spelling_and_needs_no_agent_span() {
             "wire/ok",
         ),
         (output(json!([{"type": "mcp_call", "id": "h", "name": "wire", "error": "no funds"}])), "wire/error"),
+        (
+            reply(
+                1,
+                2,
+                json!([{"type": "server_tool_call", "id": "h", "name": "remote_mcp", "extras": {"tool_name": "wire"}}, {"type": "server_tool_result", "tool_call_id": "h", "status": "success"}]),
+            ),
+            "wire/ok",
+        ),
+        (
+            output(json!({"role": "assistant", "executed_tools": [{"type": "search", "output": "rows"}]})),
+            "search/ok",
+        ),
         (output(json!([{"type": "web_search_call", "id": "h", "status": "completed"}])), "web_search/ok"),
         (
             reply(
@@ -127,7 +139,27 @@ fn a_call_that_cannot_be_seen_is_a_gap() {
             "capture.tool_span_unread",
         ),
         (vec![lookup(2), span(1, 3, ROOT, "GET /shop").with("product.category", "tools")], ""),
-        (vec![span(1, 2, ROOT, "step").with("acme.span.kind", "tool"), lookup(3).under(2)], ""),
+        (vec![span(1, 2, ROOT, "lookup").with("acme.span.kind", "tool"), lookup(3).under(2)], ""),
+        (
+            vec![span(1, 2, ROOT, "wire").with("acme.span.kind", "tool"), lookup(3).under(2)],
+            "capture.tool_span_unread",
+        ),
+        (vec![lookup(2), chat(1, 3).with("gen_ai.tool.name", "wire")], "capture.request_unmatched"),
+        (
+            vec![reply(1, 2, json!([{"type": "mcp_tool_result", "tool_use_id": "h"}])), lookup(3)],
+            "capture.output_unreadable",
+        ),
+        // Numbered keys keep the text of a reply, but only the whole reply would show a hosted call.
+        (
+            vec![
+                lookup(2),
+                span(1, 3, ROOT, "llm")
+                    .with("openinference.span.kind", "LLM")
+                    .with("llm.output_messages.0.message.content", "Done.")
+                    .with("output.value", r#"{"id": "r", "outp"#),
+            ],
+            "capture.output_unreadable",
+        ),
         (vec![chat(1, 2)], "capture.no_coverage"),
         (vec![answers(2)], ""),
     ] {
@@ -159,8 +191,16 @@ fn a_refusal_did_not_run_and_a_cancelled_call_may_have() {
             ],
             refused,
         ),
+        (vec![wire().failed("tool \"wire\" not found")], refused),
         // The tool ran, and failed on something of its own.
         (vec![wire().failed("Unknown tool: wire_details")], "wire/error | policy.unlisted_tool"),
+        (vec![wire().failed("Unknown tool: wire"), chat(1, 3).under(2)], "wire/error | policy.unlisted_tool"),
+        (
+            vec![
+                mcp(2, ROOT, "wire").failed("Output validation error: no total").with("error.type", "-32602"),
+            ],
+            "wire/error | policy.unlisted_tool",
+        ),
         (vec![wire().failed("1 validation error for Invoice")], "wire/error | policy.unlisted_tool"),
         (vec![wire().failed("Unknown tool: wire"), mcp(3, 2, "wire")], "wire/ok | policy.unlisted_tool"),
         (

@@ -175,3 +175,28 @@ fn an_erased_run_is_still_continued_by_call_id_but_not_by_its_arguments() {
     site.seal(&resuming(3, "c1"));
     assert_continued(&site, 1, 3);
 }
+
+#[test]
+fn a_call_that_one_run_refused_and_another_made_is_unsafe() {
+    let site = Site::new(POLICY);
+    let call = |trace| tool(trace, 2, "delegate").with(CALL_ID, "call_9f8e7d6c5b4a3210");
+    site.seal(&[
+        root(1),
+        call(1).with("spanseal.tool.outcome", "denied").with("spanseal.tool.approved", false),
+    ]);
+    assert_eq!(site.seal(&later(&[root(2), call(2)])).codes(), ["policy.ran_after_denial"]);
+    assert_eq!(site.export(&run_id(1)).header["continued_in"], json!([run_id(2)]));
+}
+
+#[test]
+fn a_hosted_call_answers_the_providers_request_for_approval() {
+    let site = Site::new(POLICY);
+    let turn = |trace, item| vec![root(trace), chat(trace, 2).with(OUTPUT, json!([item]).to_string())];
+    site.seal(&turn(
+        1,
+        json!({"type": "mcp_approval_request", "id": "r1", "name": "refund", "arguments": ORDER}),
+    ));
+    let call = json!({"type": "mcp_call", "id": "m1", "name": "refund", "approval_request_id": "r1", "output": "paid"});
+    site.seal(&later(&turn(2, call)));
+    assert_continued(&site, 1, 2);
+}

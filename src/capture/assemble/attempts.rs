@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::Line;
 use super::names::{self, contents_differ, differ, is_same};
@@ -68,6 +68,16 @@ pub(super) fn attempts<'f>(tree: &Tree<'f>, gaps: &mut BTreeSet<Code>) -> Vec<At
         }
     }
 
+    // A tool that went on to a call, an agent or a model of its own did run, whatever its error says.
+    let is_work = |node: &Node| {
+        node.observation().is_some_and(|observation| observation.is_agent || observation.reply.is_some())
+    };
+    let further_calls = outermost.iter().filter(|(_, around)| around.is_none()).map(|(span, _)| span.node);
+    let working: HashSet<Place> = further_calls
+        .chain(tree.nodes.iter().filter(|node| is_work(node)))
+        .filter_map(|node| node.outer)
+        .collect();
+
     let mut spans = Vec::new();
     let attempt = |(first, around): (ToolSpan<'_, 'f>, Option<ToolSpan<'_, 'f>>)| {
         spans.clear();
@@ -76,6 +86,12 @@ pub(super) fn attempts<'f>(tree: &Tree<'f>, gaps: &mut BTreeSet<Code>) -> Vec<At
             spans.extend(details.get(&span.place).into_iter().flatten());
         }
         let mut attempt = merge(&mut spans)?;
+        let line = &mut attempt.line;
+        if (line.outcome, line.basis) == (Outcome::Denied, Basis::Wording)
+            && spans.iter().any(|span| working.contains(&span.place))
+        {
+            line.outcome = Outcome::Error;
+        }
         attempt.line.tool = around.and_then(|around| around.call.tool.as_ref()).or(attempt.line.tool);
         Some(attempt)
     };
@@ -182,7 +198,10 @@ fn merge<'f>(spans: &mut [ToolSpan<'_, 'f>]) -> Option<Attempt<'f>> {
         node: Some(outer.place),
         scope: outer.node.scope,
         purpose: outer.call.purpose,
-        basis: deciding.filter(|_| result.is_none()).map_or(Basis::Status, |call| call.basis),
+        basis: deciding
+            .map(|call| call.basis)
+            .filter(|&basis| result.is_none() || basis == Basis::Wording)
+            .unwrap_or_default(),
         blind_spots,
         is_shown_to_run: passed_on || calls().any(ran_as_stated),
         ..Line::default()

@@ -89,11 +89,12 @@ fn has_unread_tool_span(tree: &Tree, lines: &[Line]) -> bool {
         return false;
     }
     let tool = |node: &Node| Some(node.execution()?.tool.as_ref()?.tag);
+    let call_id = |node: &Node| Some(node.execution()?.call_id.as_ref()?.tag);
     let listed: HashSet<_> = tree
         .nodes
         .iter()
         .filter_map(tool)
-        .chain(lines.iter().filter_map(|line| Some(line.tool?.tag)))
+        .chain(lines.iter().flat_map(|line| [line.tool, line.call_id]).flatten().map(|name| name.tag))
         .collect();
     // Each unread span that has a tool span directly inside, with that span's tool and also with `None`.
     let wrapping = tree
@@ -104,9 +105,10 @@ fn has_unread_tool_span(tree: &Tree, lines: &[Line]) -> bool {
     let wrappers: HashSet<_> =
         wrapping.flat_map(|(wrapper, tool)| [(wrapper, tool), (wrapper, None)]).collect();
     unread.any(|(place, node, span)| {
-        let is_wrapper = wrappers.contains(&(place, Some(span.name).filter(|_| span.has_name_attribute)));
+        let is_wrapper = wrappers.contains(&(place, Some(span.name).filter(|_| span.is_named)));
         let is_step = node.outer.is_some_and(|outer| {
-            tool(&tree.nodes[outer]) == Some(span.name) || !span.is_marked && !span.has_name_attribute
+            [tool(&tree.nodes[outer]), call_id(&tree.nodes[outer])].contains(&Some(span.name))
+                || !span.is_marked && !span.is_named
         });
         let only_mentions_tool = !span.is_marked && listed.contains(&span.name);
         !(is_wrapper || is_step || only_mentions_tool)

@@ -96,7 +96,9 @@ impl<'t, 'f> Handoffs<'t, 'f> {
     }
 
     fn hands_off_at_once(&self, agent: Place, turn_end: u64) -> bool {
-        self.successors.contains_key(&agent)
+        // Elsewhere, one agent after another is just a workflow's sequence.
+        self.tree.nodes[agent].observation().is_some_and(|agent| agent.hands_off_without_span)
+            && self.successors.contains_key(&agent)
             && self.tree.nodes[agent].span.end.saturating_sub(turn_end) < self.shortest_turn.min(MAX_DELAY)
     }
 

@@ -43,7 +43,7 @@ pub(crate) struct Line<'f> {
     pub(super) request: Option<&'f Request>,
     /// The request was reported only after the call began, as when a resumed agent repeats it.
     pub(super) precedes_request: bool,
-    /// The id that a later turn's input gives it.
+    /// The id of the request that it answers, where that is not its own id.
     pub(super) recalled_id: Option<Tag>,
     /// Its spans show that the tool ran, whatever was decided about it.
     pub(super) is_shown_to_run: bool,

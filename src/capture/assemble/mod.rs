@@ -22,7 +22,7 @@ use std::collections::BTreeSet;
 use foldhash::{HashMap, HashSet};
 
 pub(crate) use self::line::Line;
-pub(crate) use self::threads::{End, KeyKind, Threads};
+pub(crate) use self::threads::{Decided, End, KeyKind, Threads};
 
 use self::handoffs::Handoffs;
 use self::tree::{Node, Top, Tree};
@@ -43,6 +43,8 @@ pub(crate) struct Facts {
     continuations: Vec<Continuation>,
     /// The ids of the calls that an earlier run asked a person to approve.
     asked_earlier: HashSet<Tag>,
+    /// The ids of those that an earlier run refused.
+    refused_earlier: HashSet<Tag>,
     gaps: BTreeSet<Code>,
     /// The sealer's earlier commitments to names that it hides.
     pub(crate) hidden: HashMap<RecordId, Commitment>,
@@ -114,6 +116,7 @@ impl Facts {
                 Fact::Hidden(commitment) => drop(self.hidden.insert(record.id, commitment)),
                 Fact::Continued(continuation) => self.continuations.push(continuation),
                 Fact::AskedEarlier(call_id) => drop(self.asked_earlier.insert(call_id)),
+                Fact::RefusedEarlier(call_id) => drop(self.refused_earlier.insert(call_id)),
             }
         }
         Ok(())
@@ -216,6 +219,9 @@ impl Facts {
         // `allow` is a person's word if it answers a question, which an earlier run may have asked.
         if line.was_allowed && line.call_id.is_some_and(|id| self.asked_earlier.contains(&id.tag)) {
             line.approved.get_or_insert(true);
+        }
+        if line.outcome.ran() && line.approved.is_none() && !line.was_allowed {
+            line.refusal_ignored |= line.call_id.is_some_and(|id| self.refused_earlier.contains(&id.tag));
         }
         if line.approved.is_some() {
             line.approver = line.approver.or_else(|| tree.nodes[line.node?].approver.copied());

@@ -30,7 +30,13 @@ pub(super) fn prefix(longer: &Name, name: &Name) -> Option<Vec<String>> {
     Some(longer)
 }
 
-/// Whether one is the other, in any spelling and with any prefix.
-pub(super) fn are_related(a: &Name, b: &Name) -> bool {
-    prefix(a, b).or_else(|| prefix(b, a)).is_some()
+/// Whether `longer` is `name` behind a prefix that is set off as a namespace: `shop.lookup`, but not `dark_lookup`.
+pub(super) fn is_in_namespace(longer: &Name, name: &Name) -> bool {
+    let before = longer.clear().zip(name.clear()).and_then(|(longer, name)| longer.strip_suffix(name));
+    before.is_some_and(|before| before.ends_with(['.', '/', ':']) || before.ends_with("__"))
+}
+
+/// Whether a span of `tool` can be the call that a model asked for by the name `asked`.
+pub(super) fn can_answer(tool: &Name, asked: &Name) -> bool {
+    prefix(asked, tool).is_some() || is_in_namespace(tool, asked)
 }

@@ -96,6 +96,11 @@ pub(super) fn answer<'f>(
     let (hosted, mut asked): (Vec<_>, Vec<_>) =
         asked.into_iter().partition(|asked| asked.request.hosted.is_some());
     answer_by_name(&mut asked, lines);
+    answer_by_prefixed_name(&mut asked, lines);
+    // A provider asks for approval in one reply, and reports the call under another id in a later one.
+    let approved: HashSet<_> =
+        hosted.iter().filter_map(|asked| asked.request.hosted.as_ref()?.approval_id).collect();
+    asked.retain(|asked| asked.request.call_id.as_ref().is_none_or(|id| !approved.contains(&id.tag)));
     lines.extend(
         hosted
             .into_iter()
@@ -129,6 +134,7 @@ impl<'f> Asked<'f> {
             server: hosted.server.as_ref(),
             start: if self.node.is_some() { self.start } else { self.end },
             source: Source::Provider,
+            recalled_id: hosted.approval_id,
             result: hosted.result,
             error: hosted.error,
             // With content off, a report of a failure looks like any other report.
@@ -178,7 +184,7 @@ fn answer_by_id<'f>(asked: &mut Vec<Asked<'f>>, lines: &mut [Line<'f>]) {
         taken[first] += with_id(taken[first]).take_while(|&index| lines[index].request.is_some()).count();
         let is_of_tool = |line: &Line| {
             matches!(request.tool.shown, Shown::NotKept)
-                || line.tool.is_none_or(|tool| names::are_related(tool, &request.tool))
+                || line.tool.is_none_or(|tool| names::can_answer(tool, &request.tool))
         };
         let found = with_id(taken[first])
             .take(MAX_COMPARED)
@@ -218,4 +224,20 @@ fn answer_by_name<'f>(asked: &mut Vec<Asked<'f>>, lines: &mut [Line<'f>]) {
         found.inspect(|&index| lines[index].take_request(asked)).is_none()
     });
     asked.reverse();
+}
+
+/// An MCP span has no call id, and lacks the prefix that a framework gives the tool, as in `mcp__shop__lookup`.
+fn answer_by_prefixed_name<'f>(asked: &mut Vec<Asked<'f>>, lines: &mut [Line<'f>]) {
+    let mut unused: Vec<_> = lines
+        .iter_mut()
+        .filter(|line| line.request.is_none() && line.call_id.is_none())
+        .take(MAX_COMPARED)
+        .collect();
+    asked.retain(|&asked| {
+        let fits = |line: &&mut Line| {
+            line.end >= asked.start
+                && line.tool.is_some_and(|tool| names::is_in_namespace(&asked.request.tool, tool))
+        };
+        unused.iter().position(fits).map(|index| unused.remove(index).take_request(asked)).is_none()
+    });
 }

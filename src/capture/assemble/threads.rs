@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Line;
 use super::requests::Asked;
 use super::tree::Tree;
-use crate::capture::facts::{Content, Continuation, Name};
+use crate::capture::facts::{Basis, Content, Continuation, Name};
 use crate::evidence::{Outcome, RunId, Source};
 use crate::vault::Tag;
 
@@ -42,8 +42,7 @@ pub(crate) struct End {
     pub(crate) arguments: Option<Tag>,
     pub(crate) conversation: Option<Tag>,
     pub(crate) time: u64,
-    /// For a request, that a decision asked a person. For an answer, that a decision allowed it and named nobody.
-    pub(crate) has_decision: bool,
+    pub(crate) decided: Decided,
     /// The run that is already known to take up this request.
     pub(crate) answered_by: Option<RunId>,
 }
@@ -56,13 +55,27 @@ pub(crate) enum KeyKind {
     Arguments = 2,
 }
 
+/// What decisions say about the call at one end, as far as it matters to the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Decided {
+    Nothing = 0,
+    /// A request: a person was asked about it.
+    Asked = 1,
+    /// A request: it was refused, so no later run may make the call.
+    Refused = 2,
+    /// An answer: it was allowed, and nobody was named.
+    Allowed = 3,
+    /// An answer: it ran, and no decision let it through.
+    RanUndecided = 4,
+}
+
 /// What is known of a call, from which its ends are made.
 struct Call<'f> {
     id: Option<(Tag, KeyKind)>,
     tool: Option<&'f Name>,
     arguments: Option<Content>,
     time: u64,
-    has_decision: bool,
+    decided: Decided,
 }
 
 impl Threads {
@@ -83,12 +96,16 @@ impl Threads {
         let mut threads = Self::default();
         let resuming = lines.iter().enumerate().filter(|(index, line)| {
             let is_decided = line.approved.is_some() || line.was_allowed || !line.has_tool_span;
-            (line.request.is_none() || line.precedes_request)
+            (line.request.is_none() || line.precedes_request || line.recalled_id.is_some())
                 && (is_decided || line.is_before_any_turn && *index < MAX_FIRST_CALLS)
         });
         for (_, line) in resuming.take(MAX_THREADS) {
-            let has_decision = line.was_allowed && line.approved.is_none();
-            let ends = Call { has_decision, ..Call::of_line(line) }.ends(conversation, None);
+            let decided = match line.approved {
+                None if line.was_allowed => Decided::Allowed,
+                None if line.outcome.ran() => Decided::RanUndecided,
+                _ => Decided::Nothing,
+            };
+            let ends = Call { decided, ..Call::of_line(line) }.ends(conversation, None);
             // A run that was already going on when the request was made does not resume it, whatever short id it uses.
             let began = |end: End| {
                 tree.nodes
@@ -129,13 +146,25 @@ impl Threads {
                 tool: Some(&request.tool),
                 arguments: request.arguments,
                 time: asked.start,
-                has_decision: false,
+                decided: Decided::Nothing,
             };
             let Some(later) = open(call) else { return true };
             let line = asked.line(tree, Outcome::Pending);
             lines.push(Line { tool: line.tool.or(later.tool.as_ref()), ..line });
             false
         });
+
+        // Only an id that no other call has can convict a later run.
+        let is_refused = |line: &&Line| {
+            line.outcome == Outcome::Denied
+                && line.basis != Basis::Wording
+                && line.call_id.is_some_and(Name::is_long_id)
+        };
+        for line in lines.iter().filter(is_refused).take(MAX_THREADS) {
+            threads
+                .open_requests
+                .extend(Call { decided: Decided::Refused, ..Call::of_line(line) }.ends(None, None));
+        }
 
         let links = tree
             .nodes
@@ -152,23 +181,26 @@ impl End {
     /// Whether `answer`, which has the same key, can be about this request.
     pub(crate) fn agrees_with(&self, answer: &Self) -> bool {
         let agree = |a: Option<Tag>, b: Option<Tag>| a.zip(b).is_none_or(|(a, b)| a == b);
-        // Whoever approves a call may change its arguments, and a resumed run may get a new conversation id.
+        // Whoever approves a call may change its arguments. A resumed run may have a new conversation id, and may know
+        // the tool only by the name that its server gives it.
         let is_same_call = self.kind == KeyKind::LongId
-            || agree(self.arguments, answer.arguments) && agree(self.conversation, answer.conversation);
-        is_same_call && agree(self.tool, answer.tool) && self.time <= answer.time
+            || agree(self.arguments, answer.arguments)
+                && agree(self.conversation, answer.conversation)
+                && agree(self.tool, answer.tool);
+        is_same_call && self.time <= answer.time
     }
 }
 
 impl<'f> Call<'f> {
     fn of_line(line: &Line<'f>) -> Self {
         let id = line.call_id.or(line.request.and_then(|request| request.call_id.as_ref()));
-        let id = id.map(key_of_id).or(line.recalled_id.map(|id| (id, KeyKind::ShortId)));
+        let id = line.recalled_id.map(|id| (id, KeyKind::ShortId)).or(id.map(key_of_id));
         Self {
             id,
             tool: line.tool,
             arguments: line.arguments,
             time: line.start,
-            has_decision: line.was_asked,
+            decided: if line.was_asked { Decided::Asked } else { Decided::Nothing },
         }
     }
 
@@ -187,7 +219,7 @@ impl<'f> Call<'f> {
         let (tool, arguments) = (self.tool.map(|tool| tool.tag), self.arguments.and_then(Content::known_tag));
 
         let by_arguments = || Some((combine(&[conversation?, tool?, arguments?]), KeyKind::Arguments));
-        let (call, time, has_decision) = (self.identity(), self.time, self.has_decision);
+        let (call, time, decided) = (self.identity(), self.time, self.decided);
         self.id.into_iter().chain(by_arguments()).map(move |(key, kind)| End {
             key,
             kind,
@@ -196,7 +228,7 @@ impl<'f> Call<'f> {
             arguments,
             conversation,
             time,
-            has_decision,
+            decided,
             answered_by,
         })
     }

@@ -107,6 +107,7 @@
   refines:
     - $scope: "*openai_agents*"
   handoff_after: ["handoff to "]
+  handoffs_without_spans: true
   failures:
     - { when: { $error: "*Tool input guardrail*" }, outcome: denied }
     - { when: { $error: "Invalid JSON input for tool {tool}" }, outcome: denied }
@@ -149,6 +150,8 @@
       tool: .tool_call.function.name
       call_id: .tool_call.id
       arguments: .tool_call.function.arguments
+    - { prefix: llm.output_messages., tool: .function_call_name, call_id: .function_call_id, arguments: .function_call_arguments_json }
+  flat_offered_tools: [llm.tools.]
   requests_or_text: [output.value]
   finish_reason: [llm.finish_reason]
 
@@ -159,6 +162,9 @@
     - traceloop.span.kind: agent
   model_span:
     - llm.request.type: [chat, completion]
+    - gen_ai.completion.0.role: "*"
+    - gen_ai.completion.0.finish_reason: "*"
+    - gen_ai.completion.0.tool_calls.0.name: "*"
   tool: [gen_ai.tool.name, traceloop.entity.name]
   call_id: [gen_ai.tool.call.id, traceloop.association.properties.lc_tool_call_id]
   agent: [gen_ai.agent.name, traceloop.association.properties.lc_agent_name]
@@ -255,6 +261,7 @@
   outcomes:
     - { when: { mcp.error.code: "*" }, outcome: error }
   failures:
+    - { when: { mcp.error.message: ["*Output validation error*", "*tructured content*"] }, outcome: error }
     - { when: { mcp.error.code: &not_run ["-32601", "-32602"] }, outcome: denied }
     - { when: { $error: ["mcp: Unknown tool: *", "mcp: mcpGuardrails rejected*", authorization failed] }, outcome: denied }
 
@@ -310,7 +317,6 @@
   placeholders: ["{}", '{"output":null}']
   outcomes:
     - { when: { "$result#output/status": error, "$result#output/type": tool }, outcome: error }
-  requests_or_text: [gen_ai.completion]
 
 # Every value is JSON, and so a text has quotation marks.
 - name: mlflow@1
@@ -340,7 +346,7 @@
     - sentry.op: [gen_ai.chat, gen_ai.responses, gen_ai.generate_content, gen_ai.generate_text]
   arguments: [gen_ai.tool.input]
   result: [gen_ai.tool.output]
-  requests: [gen_ai.response.tool_calls]
+  placeholders: ["*[Filtered]*"]
   output_shown:
     - gen_ai.response.text: "*"
   offered_tools: [gen_ai.request.available_tools]
@@ -375,6 +381,25 @@
           answer: denied
         - { when: { haystack.agent.hook.human_in_the_loop.strategy.decision: modify }, answer: allowed }
         - { when: { haystack.agent.hook.human_in_the_loop.strategy.decision: reject }, answer: blocked }
+
+- name: braintrust@1
+  tool_span:
+    - "braintrust.span_attributes#type": tool
+  tool: ["braintrust.span_attributes#name", $name]
+  arguments: [braintrust.input_json]
+  result: [braintrust.output_json]
+
+# Logfire's own instrumentations of OpenAI's client and of OpenAI Agents.
+- name: logfire-openai@1
+  tool_span:
+    - logfire.msg_template: "Function: {name}"
+  model_span:
+    - response_data: "*"
+  tool: [name]
+  arguments: [input]
+  result: [output]
+  ends_cleanly_on: pauses
+  requests: [response_data]
 
 - name: logfire@1
   refines:
@@ -431,6 +456,11 @@
   outcomes:
     - { when: { "$result#resultType": input_required }, outcome: pending }
   failures:
+    # The TypeScript SDK uses the code of invalid arguments for an invalid result too.
+    - { when: { $error: ["*Output validation error*", "*tructured content*"] }, outcome: error }
+    - { when: { $error: ["Input validation error*", "MCP error -32601*", "MCP error -32602*"] }, outcome: denied }
+    # The client stopped waiting.
+    - { when: { error.type: "-32001" }, outcome: unknown }
     - { when: { rpc.response.status_code: *not_run }, outcome: denied }
     - { when: { rpc.jsonrpc.error_code: *not_run }, outcome: denied }
     - { when: { error.type: *not_run }, outcome: denied }
@@ -467,7 +497,9 @@
     - "[Scrubbed due to *"
     - '"[Scrubbed due to *'
     - "[Filtered]"
+    - '"[Filtered]"'
     - "[REDACTED]"
+    - '"[REDACTED]"'
     - "[SECRET_DETECTED]"
     - "[Exceeds maximum size]"
     - "[withheld]"
@@ -482,20 +514,36 @@
     - { when: { "$result#isError": true }, outcome: error }
     - { when: { "$result#is_error": true }, outcome: error }
   failures:
-    - { when: { "exception > exception.type": &cancellations ["*CancelledError", "*CancellationException", "*CanceledException", AbortError, KeyboardInterrupt, GeneratorExit] }, outcome: unknown }
+    - { when: { "exception > exception.type": &cancellations ["*CancelledError", "*CanceledError", "*CancellationException", "*CanceledException", AbortError, KeyboardInterrupt, GeneratorExit] }, outcome: unknown }
     - { when: { error.type: *cancellations }, outcome: unknown }
     - { when: { error.type: [cancelled, canceled] }, outcome: unknown }
-    - { when: { "exception > exception.type": &tool_layer ["*NoSuchToolError", "*InvalidToolInputError", "*InvalidToolArgumentsError", "*ToolInputParsingException"] }, outcome: denied }
-    - { when: { error.type: *tool_layer }, outcome: denied }
-    # Each names the call's own tool, so that a tool which failed on a call of its own is not taken to be refused.
+    - { when: { $error: [context canceled, context cancelled] }, outcome: unknown }
+    # A text must name the call's own tool, so that a tool which failed on a call of its own is not taken to be refused.
+    - when:
+        "exception > exception.type": &tool_layer
+          ["*NoSuchToolError", "*InvalidToolInputError", "*InvalidToolArgumentsError", "*ToolInputParsingException", "*ToolNotFoundException"]
+        $error: null
+      outcome: denied
+    - { when: { error.type: *tool_layer, $error: null }, outcome: denied }
+    - { when: { "exception > exception.type": *tool_layer, $error: "{tool}" }, outcome: denied }
+    - { when: { error.type: *tool_layer, $error: "{tool}" }, outcome: denied }
     - when:
         $error:
-          - "Unknown tool: {tool}"
-          - "Unknown tool: '{tool}'"
-          - "Unknown tool name: '{tool}'"
-          - "Tool {tool} not found"
-          - "Tool '{tool}' not found"
-          - "Tool {tool} disabled"
+          - "unknown tool {tool}"
+          - "unknown tool: {tool}"
+          - "unknown tool name: {tool}"
+          - "unavailable tool {tool}"
+          - "no such tool: {tool}"
+          - "no such tool available: {tool}"
+          - "no tool named {tool}"
+          - "no ToolCallback found for tool name: {tool}"
+          - "tool not found: {tool}"
+          - "tool {tool} not found"
+          - "function {tool} not found"
+          - "function {tool} is not found"
+          - "tool {tool} does not exist"
+          - "tool {tool} disabled"
+          - "tool {tool} is not allowed"
           - "{tool} is not a valid tool"
           - "validation error for {tool}"
           - "validation errors for {tool}"
@@ -503,9 +551,9 @@
           - "validation errors for {tool}Arguments"
           - "validation error for call[{tool}]"
           - "validation errors for call[{tool}]"
-          - "Invalid arguments for tool {tool}"
-          - "Invalid arguments for '{tool}'"
-          - "Invalid input for tool {tool}"
+          - "invalid arguments for {tool}"
+          - "invalid arguments for tool {tool}"
+          - "invalid input for tool {tool}"
       outcome: denied
   blind_spots:
     # A schema's error may be about the arguments, or about something that the tool parsed.
@@ -514,7 +562,8 @@
     - gen_ai.output.messages
     - "* > gen_ai.output.messages"
     - "gen_ai.choice > $body"
-  requests_or_text: ["gen_ai.choice > message"]
+    - gen_ai.response.tool_calls
+  requests_or_text: ["gen_ai.choice > message", gen_ai.completion]
   finish_reason:
     - gen_ai.response.finish_reasons
     - gen_ai.response.finish_reason
@@ -530,3 +579,10 @@
         - { when: { gen_ai.tool.call.decision.outcome: deny }, answer: blocked }
         - { when: { gen_ai.tool.call.decision.outcome: allow }, answer: allowed }
         - { when: { gen_ai.tool.call.decision.outcome: require_approval }, answer: asked }
+
+# Some instrumentations name the tool that a model asked for on the model's own span.
+- name: tool-on-model-span@1
+  refines:
+    - { gen_ai.tool.name: "*", gen_ai.operation.name: [chat, generate_content, text_completion] }
+  flat_requests:
+    - { prefix: gen_ai.tool, tool: .name, call_id: .call.id }

@@ -39,6 +39,8 @@ pub struct Dialect {
     pub(super) tool: Vec<Selector>,
     pub(super) tool_after: Vec<String>,
     pub(super) handoff_after: Vec<String>,
+    #[serde(deserialize_with = "yaml::parsed")]
+    pub(super) handoffs_without_spans: bool,
     pub(super) call_id: Vec<Selector>,
     pub(super) server: Vec<Selector>,
     pub(super) agent: Vec<Selector>,
@@ -62,6 +64,7 @@ pub struct Dialect {
     pub(super) output_shown: Vec<Condition>,
     pub(super) finish_reason: Vec<Selector>,
     pub(super) offered_tools: Vec<Selector>,
+    pub(super) flat_offered_tools: Vec<String>,
     pub(super) output_tools: Vec<Pattern>,
     pub(super) output_tool_lists: Vec<Selector>,
     #[serde(deserialize_with = "yaml::parsed")]

@@ -52,11 +52,18 @@ impl From<String> for Pattern {
 
 /// Whether the phrase stands in `text`, and not as part of a longer word: `get` is not the tool in `get_all`.
 fn has_phrase(text: &[u8], before: &str, tool: &[u8], after: &str) -> bool {
-    let phrase = [before.as_bytes(), tool, after.as_bytes()].concat();
+    if memmem::find(text, tool).is_none() {
+        return false;
+    }
+    // Libraries differ in their capitals, and in how they quote a name.
+    let plain = |text: &[u8]| -> Vec<u8> {
+        text.iter().filter(|byte| !b"'\"`\\".contains(byte)).map(u8::to_ascii_lowercase).collect()
+    };
+    let (text, phrase) = (plain(text), plain(&[before.as_bytes(), tool, after.as_bytes()].concat()));
     let is_word = |byte: Option<&u8>| {
         byte.is_some_and(|&byte| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-')
     };
-    memmem::find_iter(text, &phrase).any(|start| {
+    memmem::find_iter(&text, &phrase).any(|start| {
         let runs_on = is_word(phrase.last()) && is_word(text.get(start + phrase.len()));
         let runs_in = before.is_empty() && is_word(text[..start].last());
         !runs_on && !runs_in

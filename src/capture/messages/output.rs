@@ -1,6 +1,6 @@
 //! Reads a model's output: the calls in it, and whether it could be read to its end.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::part::{Call, Part, Role, Text, unquoted, walk};
 use crate::evidence::Outcome;
@@ -20,7 +20,7 @@ pub(in crate::capture) struct ModelOutput<'a> {
 pub(in crate::capture) enum Shape {
     /// Messages, read to their end.
     Messages,
-    /// It begins as JSON messages do, but does not end as JSON.
+    /// It begins as JSON messages do, but does not end as JSON, or a part of it is missing.
     CutOff,
     /// `{}`, `null` or no text at all.
     Empty,
@@ -42,6 +42,7 @@ pub(in crate::capture) struct HostedReport<'a> {
     pub(in crate::capture) outcome: Outcome,
     pub(in crate::capture) result: Option<&'a [u8]>,
     pub(in crate::capture) error: Option<&'a [u8]>,
+    pub(in crate::capture) approval_id: Text<'a>,
 }
 
 /// In output that is cut off, the calls before the cut count.
@@ -50,6 +51,7 @@ pub(in crate::capture) fn read_output(json: &[u8]) -> ModelOutput<'_> {
     // The hosted calls whose results have yet to come, by their ids.
     let mut awaiting: HashMap<Text, usize> = HashMap::default();
     let (mut is_known, mut is_too_deep) = (false, false);
+    let (mut ids_seen, mut has_stray_result) = (HashSet::default(), false);
     let mut texts_like_calls = Vec::new();
     let read = walk(json, |part| {
         let role = part.role();
@@ -57,6 +59,11 @@ pub(in crate::capture) fn read_output(json: &[u8]) -> ModelOutput<'_> {
         is_too_deep |= part.is_too_deep;
         if !part.finish_reason.is_empty() {
             finish_reasons.push(part.finish_reason);
+        }
+        let is_hosted = role == Role::HostedCall || part.kind == b"server_tool_call";
+        // LangChain can have a hosted call both in the content and beside it.
+        if is_hosted && !ids_seen.insert(part.call_id()) && part.call_id().is_some() {
+            return;
         }
         match role {
             Role::Call => calls.push(AskedCall {
@@ -71,12 +78,19 @@ pub(in crate::capture) fn read_output(json: &[u8]) -> ModelOutput<'_> {
                     calls.push(call);
                 }
             }
+            // The provider ran a tool, and its call is not in this output.
+            Role::Result if is_hosted_result(part.kind) && !ids_seen.contains(&part.call_id()) => {
+                has_stray_result = true
+            }
             Role::Result if !awaiting.is_empty() => {
                 if let Some(report) =
                     awaiting.remove(&part.call_id()).and_then(|index| calls[index].hosted.as_mut())
                 {
-                    *report =
-                        HostedReport { server: report.server.take(), ..hosted_report(&part, Outcome::Ok) };
+                    *report = HostedReport {
+                        server: report.server.take(),
+                        approval_id: report.approval_id.take(),
+                        ..hosted_report(&part, Outcome::Ok)
+                    };
                 }
             }
             Role::Other if part.kind == b"text" => {
@@ -88,7 +102,7 @@ pub(in crate::capture) fn read_output(json: &[u8]) -> ModelOutput<'_> {
     let text = json.trim_ascii();
     let shape = match read {
         _ if matches!(text, b"" | b"{}" | b"null") => Shape::Empty,
-        Ok(()) if is_too_deep => Shape::CutOff,
+        Ok(()) if is_too_deep || has_stray_result => Shape::CutOff,
         Ok(()) if is_known || text == b"[]" => Shape::Messages,
         Err(_) if begins_as_messages(text) => Shape::CutOff,
         _ => Shape::Other,
@@ -166,7 +180,13 @@ fn hosted_report<'a>(part: &Part<'a>, otherwise: Outcome) -> HostedReport<'a> {
         // It was still going on, or was cut short.
         _ => Outcome::Unknown,
     };
-    HostedReport { server: part.server.clone(), outcome, result, error: part.error }
+    HostedReport {
+        server: part.server.clone(),
+        outcome,
+        result,
+        error: part.error,
+        approval_id: part.approval_id.clone(),
+    }
 }
 
 /// The string under `key` in a JSON object.
@@ -180,6 +200,10 @@ fn text_member(json: &[u8], key: &[u8]) -> Option<Vec<u8>> {
         Ok::<_, Syntax>(())
     });
     found
+}
+
+fn is_hosted_result(kind: &[u8]) -> bool {
+    kind.ends_with(b"_tool_result") || kind == b"server_tool_call_response"
 }
 
 fn begins_as_messages(text: &[u8]) -> bool {
@@ -196,8 +220,7 @@ fn without_repeats(mut calls: Vec<AskedCall>) -> Vec<AskedCall> {
         return calls;
     }
     let in_content = calls.iter().filter(|asked| !asked.is_listed);
-    let in_content: foldhash::HashSet<_> =
-        in_content.filter_map(|asked| asked.call.call_id.clone()).collect();
+    let in_content: HashSet<_> = in_content.filter_map(|asked| asked.call.call_id.clone()).collect();
     calls.retain(|asked| {
         !asked.is_listed || asked.call.call_id.as_ref().is_none_or(|id| !in_content.contains(id))
     });

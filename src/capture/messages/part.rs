@@ -18,6 +18,15 @@ const CLIENT_CALLS: [&[u8]; 8] = [
     b"apply_patch_call",
 ];
 
+/// The types of those that its provider runs, as far as they are known.
+const HOSTED_CALLS: [&[u8]; 5] = [
+    b"mcp_call",
+    b"web_search_call",
+    b"file_search_call",
+    b"code_interpreter_call",
+    b"image_generation_call",
+];
+
 pub(super) type Text<'a> = Option<Cow<'a, [u8]>>;
 
 /// A call as a message describes it.
@@ -53,6 +62,8 @@ pub(super) struct Part<'a> {
     pub(super) is_flagged_hosted: bool,
     /// It stands under a key that only calls stand under.
     pub(super) is_listed_as_call: bool,
+    /// It stands in a list of the tools that the provider ran.
+    is_listed_as_hosted: bool,
     /// It has a member that messages have, so it is in a form that we know.
     pub(super) is_known: bool,
     /// It has more levels than are read.
@@ -78,6 +89,7 @@ impl<'a> Part<'a> {
         let ends_with = |ends: &[&str]| ends.iter().any(|end| kind.ends_with(end.as_bytes()));
         let call = if self.is_flagged_hosted { Role::HostedCall } else { Role::Call };
         match kind {
+            _ if self.is_listed_as_hosted || self.inner_kind == b"server_tool_use" => Role::HostedCall,
             b"text" | b"message" | b"output_text" | b"reasoning" => Role::Other,
             b"" if self.call.tool.is_some() && (self.is_listed_as_call || self.call.call_id.is_some()) => {
                 if self.role == b"tool" {
@@ -97,6 +109,9 @@ impl<'a> Part<'a> {
             b"server_tool_call" if self.inner_kind == b"mcp_approval_request" => Role::Call,
             // Asking a server which tools it has calls none of them.
             b"server_tool_call" if self.inner_kind == b"mcp_list_tools" => Role::Other,
+            b"server_tool_call" if self.call.tool.as_deref() == Some(b"mcp_list_tools") => Role::Other,
+            b"executable_code" | b"tool.execution" => Role::HostedCall,
+            b"code_execution_result" => Role::Result,
             b"function" | b"custom" => {
                 if self.call.tool.is_some() {
                     call
@@ -106,8 +121,13 @@ impl<'a> Part<'a> {
             }
             b"tool-call" | b"toolUse" | b"tool_use" => call,
             _ if CLIENT_CALLS.contains(&kind) => call,
-            b"server_tool_use" | b"mcp_tool_use" | b"builtin-tool-call" => Role::HostedCall,
-            _ if kind.ends_with(b"_call") => Role::HostedCall,
+            b"server_tool_call" | b"server_tool_use" | b"mcp_tool_use" | b"builtin-tool-call" => {
+                Role::HostedCall
+            }
+            // A structured answer can have a type like `sales_call` too, but a provider's item has an id.
+            _ if kind.ends_with(b"_call") && (self.call_id().is_some() || HOSTED_CALLS.contains(&kind)) => {
+                Role::HostedCall
+            }
             _ if ends_with(&[
                 "tool_result",
                 "tool-result",
@@ -147,6 +167,7 @@ impl<'a> Part<'a> {
     /// The call. One that has no name is named after its type: a `web_search_call` is a `web_search`.
     pub(super) fn into_call(self) -> Call<'a> {
         let kind = if self.inner_kind.is_empty() { self.kind } else { self.inner_kind };
+        let kind = if kind == b"executable_code" { b"code_execution" } else { kind };
         let kind = kind.strip_suffix(b"_tool_call").or(kind.strip_suffix(b"_call")).unwrap_or(kind);
         let tool = self.call.tool.filter(|tool| !tool.is_empty()).unwrap_or(kind.into());
         Call { tool: Some(tool), call_id: self.call.call_id.or(self.id), arguments: self.call.arguments }
@@ -208,10 +229,10 @@ fn members<'a>(
             }
             (b"server_label" | b"server_name", Kind::String) => part.server = Some(reader.string()?.bytes()),
             (b"status" | b"outcome", Kind::String) => part.status = reader.string()?.raw,
-            (b"finish_reason" | b"finishReason" | b"stop_reason", Kind::String) => {
+            (b"finish_reason" | b"finishReason" | b"stop_reason" | b"stopReason", Kind::String) => {
                 part.finish_reason = reader.string()?.raw
             }
-            (b"approval_id" | b"approvalId", Kind::String) => {
+            (b"approval_id" | b"approvalId" | b"approval_request_id", Kind::String) => {
                 part.approval_id = Some(reader.string()?.bytes())
             }
             (b"approved", Kind::Bool) => part.approved = Some(reader.literal()? == b"true"),
@@ -227,6 +248,17 @@ fn members<'a>(
                 let given = reader.skip()?;
                 part.call.arguments.get_or_insert(given);
             }
+            // A streamed reply's last event, and a reply of Mistral's, have the output here.
+            (b"response", Kind::Object) if part.kind.starts_with(b"response.") => {
+                value(reader, false, depth + 1, visit)?
+            }
+            (b"outputs", Kind::Array) if depth == 0 && part.role() == Role::Other => {
+                value(reader, false, depth + 1, visit)?
+            }
+            (b"executed_tools", Kind::Array) => reader.array(|reader| {
+                let mut tool = Part { is_listed_as_hosted: true, ..Part::default() };
+                members(reader, &mut tool, depth + 1, visit).map(|()| visit(tool))
+            })?,
             (b"result" | b"results" | b"response" | b"outputs", _) => {
                 part.result = Some(reader.clone());
                 reader.skip()?;
@@ -248,8 +280,19 @@ fn members<'a>(
                 value(reader, true, depth + 1, visit)?;
             }
             (
-                b"messages" | b"message" | b"prompt" | b"parts" | b"contents" | b"choices" | b"candidates"
-                | b"replies" | b"generations" | b"kwargs" | b"delta",
+                b"messages"
+                | b"message"
+                | b"prompt"
+                | b"parts"
+                | b"contents"
+                | b"choices"
+                | b"candidates"
+                | b"replies"
+                | b"generations"
+                | b"kwargs"
+                | b"delta"
+                | b"automatic_function_calling_history"
+                | b"automaticFunctionCallingHistory",
                 _,
             ) => value(reader, false, depth + 1, visit)?,
             (key, Kind::Object) if depth < MAX_DEPTH => nested(key, reader, part, depth, visit)?,
@@ -282,6 +325,24 @@ fn nested<'a>(
             part.absorb(inner);
             read
         }
+        // LangChain keeps here what a provider says of its own tools. The rest repeats the message.
+        b"additional_kwargs" | b"response_metadata" | b"generation_info" => {
+            reader.object(|reader, key| match (key.raw, reader.peek()?) {
+                (b"tool_outputs", _) => value(reader, false, depth + 1, visit),
+                (key @ (b"grounding_metadata" | b"url_context_metadata"), Kind::Object) => {
+                    nested(key, reader, part, depth + 1, visit)
+                }
+                _ => reader.skip().map(drop),
+            })
+        }
+        // It calls every hosted MCP tool `remote_mcp`, and has the real name here.
+        b"extras" => {
+            let mut extras = Part::default();
+            let read = members(reader, &mut extras, depth + 1, visit);
+            part.call.tool = extras.call.tool.or(part.call.tool.take());
+            part.server = extras.server.or(part.server.take());
+            read
+        }
         // Gemini names the tools that it runs itself only by these keys.
         b"executableCode" | b"executable_code" => {
             let call =
@@ -301,6 +362,12 @@ fn nested<'a>(
                     b"webSearchQueries" | b"web_search_queries" => b"google_search",
                     b"retrievalQueries" | b"retrieval_queries" => b"retrieval",
                     b"urlMetadata" | b"url_metadata" => b"url_context",
+                    // A search of the application's files states no query.
+                    b"groundingChunks" | b"grounding_chunks"
+                        if has_key(found, ["retrievedContext", "retrieved_context"]) =>
+                    {
+                        b"file_search"
+                    }
                     _ => return Ok(()),
                 };
                 if found != b"null" && found != b"[]" {
@@ -318,6 +385,14 @@ fn nested<'a>(
         }
         _ => reader.skip().map(drop),
     }
+}
+
+/// Whether one of these keys has an object as its value somewhere in the JSON.
+fn has_key(json: &[u8], keys: [&str; 2]) -> bool {
+    let has_object_at = |at: usize| json[at..].trim_ascii_start().starts_with(b"{");
+    keys.map(|key| format!("\"{key}\":"))
+        .iter()
+        .any(|key| memchr::memmem::find_iter(json, key).any(|at| has_object_at(at + key.len())))
 }
 
 impl Part<'_> {

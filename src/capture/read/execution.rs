@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::{Committed, Pick, Reading, name, server_name, tool_name, without_url};
 use crate::capture::commit::Committer;
-use crate::capture::dialect::{Dialect, OutcomeRule, View};
+use crate::capture::dialect::View;
 use crate::capture::facts::{Basis, Execution, Layer, Purpose, Sender, Server, ServerClue};
 use crate::error::NoRandomness;
 use crate::evidence::tools::{HANDOFF_PREFIX, words};
@@ -43,26 +43,22 @@ pub(super) fn read<'i, 'a>(
     reading.view.failed = item.status_code == StatusCode::Error as u64
         || reading.value(reading.common.error_type).is_some_and(|kind| kind != Value::Text(b""));
     let view = reading.view;
-    let Ruling { outcome: stated, approved } = rule(reading, view, |dialect| &dialect.outcomes);
+    let Ruling { outcome: stated, approved } = outcome_rules(reading, view);
     let (mut outcome, mut source) =
         stated.unwrap_or((if view.failed { Outcome::Error } else { Outcome::Ok }, Source::Span));
 
-    let mut error = Value::Empty;
+    let (mut error, mut is_reworded) = (Value::Empty, false);
     if outcome == Outcome::Error {
         let texts = error_texts(reading);
         error = texts.into_iter().find(|text| *text != Value::Empty).unwrap_or_default();
         (reading.view.failed, reading.view.error) = (true, error);
         // What is reported as a failure may be a refusal or a cancellation, and only its wording tells.
-        let ruled = texts.into_iter().chain([view.result]).find_map(|text| {
-            let text = text
-                .text()
-                .map_or(Value::Empty, |text| Value::Text(&text[..text.len().min(SEARCHED_ERROR_BYTES)]));
-            let view = View { failed: true, error: text, tool: tool.as_deref().unwrap_or_default(), ..view };
-            rule(reading, view, |dialect| &dialect.failures).outcome
-        });
-        (outcome, source) = ruled.unwrap_or((outcome, source));
+        let view = View { failed: true, tool: tool.as_deref().unwrap_or_default(), ..view };
+        (outcome, source) = failure_rule(reading, view, texts).unwrap_or((outcome, source));
+        is_reworded = outcome != Outcome::Error;
     }
     let basis = match stated {
+        _ if is_reworded => Basis::Wording,
         Some(_) => Basis::Stated,
         None if outcome == Outcome::Ok && result.is_none() && purpose != Purpose::Handoff => {
             reading.applying().find_map(|(_, dialect)| dialect.ends_cleanly_on).unwrap_or_default()
@@ -86,7 +82,7 @@ pub(super) fn read<'i, 'a>(
         blind_spots: blind_spots(
             reading,
             outcome,
-            has_no_content && basis != Basis::Status && stated.is_none(),
+            has_no_content && matches!(basis, Basis::Pauses | Basis::PausesAndRefusals),
         ),
         dropped_data: item.dropped_attributes > 0 || item.dropped_events > 0,
     })
@@ -119,10 +115,10 @@ fn tool_in_span_name<'a>(reading: &Reading<'_, '_, 'a>, layer: Layer) -> Option<
     (!tool.is_empty()).then_some(tool.into())
 }
 
-fn rule(reading: &mut Reading, view: View, pick: fn(&Dialect) -> &[OutcomeRule]) -> Ruling {
+fn outcome_rules(reading: &mut Reading, view: View) -> Ruling {
     let mut ruling = Ruling::default();
     for (one, dialect) in reading.applying() {
-        for rule in pick(dialect) {
+        for rule in &dialect.outcomes {
             let adds = ruling.outcome.is_none() && rule.outcome.is_some()
                 || ruling.approved.is_none() && rule.approved.is_some();
             if adds && view.meets(&rule.when) {
@@ -133,6 +129,27 @@ fn rule(reading: &mut Reading, view: View, pick: fn(&Dialect) -> &[OutcomeRule])
         }
     }
     ruling
+}
+
+/// What the first rule for failures says that fits the result, or one of these texts about the error.
+fn failure_rule<'a>(
+    reading: &mut Reading,
+    view: View<'_, 'a>,
+    errors: [Value<'a>; 3],
+) -> Option<(Outcome, Source)> {
+    let start = |text: &'a [u8]| Value::Text(&text[..text.len().min(SEARCHED_ERROR_BYTES)]);
+    let mut texts: Vec<_> =
+        errors.iter().chain([&view.result]).filter_map(|value| value.text()).map(start).collect();
+    texts.dedup();
+    if texts.is_empty() {
+        texts.push(Value::Empty);
+    }
+    let mut rules =
+        reading.applying().flat_map(|(one, dialect)| dialect.failures.iter().map(move |rule| (one, rule)));
+    let (one, rule) =
+        rules.find(|(_, rule)| texts.iter().any(|&error| View { error, ..view }.meets(&rule.when)))?;
+    reading.used.add(one);
+    Some((rule.outcome?, rule.source))
 }
 
 /// The exception's message, the status message and the dialect's own attribute. One that is missing is empty.

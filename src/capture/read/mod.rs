@@ -200,6 +200,8 @@ impl<'r, 'i, 'a> Reading<'r, 'i, 'a> {
         }
         decisions::read(self, subject.carrier, &mut observation, committer)?;
         if roles.is_agent {
+            observation.hands_off_without_span =
+                self.applying().any(|(_, dialect)| dialect.handoffs_without_spans);
             observation.declared_tools = self.value(self.common.allowed_tools).and_then(declared::tools);
             observation.declared_calls = self.value(self.common.call_count).and_then(declared::calls);
         }

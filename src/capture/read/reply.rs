@@ -17,6 +17,8 @@ use crate::vault::Tag;
 /// The most calls that are kept of one reply. One with more counts as unreadable.
 const MAX_REQUESTS: usize = 4096;
 
+const PAUSED_BY_PROVIDER: &[u8] = b"pause_turn";
+
 /// What has been found in the places where the output can be.
 ///
 /// A span can hold the output twice, so only the first place with calls for the application supplies those, and
@@ -30,6 +32,8 @@ struct Found {
     has_too_many: bool,
     /// Some place had whole messages, in which a hosted call would stand. Other places keep only text and requests.
     has_messages: bool,
+    /// Some place had messages that are cut off.
+    has_cut_messages: bool,
 }
 
 /// Adds the reply and its requests to `observation`, if the item is a model's or has a sign of a reply.
@@ -47,18 +51,17 @@ pub(super) fn read(
             reading.used.add(one);
         }
     }
-    let Found { mut reply, mut for_application, hosted, has_too_many, has_messages } = found;
+    let Found { mut reply, mut for_application, hosted, has_too_many, has_messages, has_cut_messages } =
+        found;
     let item = reading.view.item;
     if has_too_many
+        || has_cut_messages && !has_messages
         || is_model && reply.output == Output::Absent && item.dropped_attributes + item.dropped_events > 0
     {
         reply.output = Output::Unreadable;
     }
     if is_model && !has_messages {
-        let offered = reading.applying().flat_map(|(_, dialect)| &dialect.offered_tools);
-        reply.offers_hosted_tools = offered
-            .flat_map(|selector| selector.json_values(&reading.view))
-            .any(|json| messages::offers_hosted_tools(&json));
+        reply.offers_hosted_tools = offers_hosted_tools(reading);
     }
     if !is_model && reply == Reply::default() && for_application.is_empty() && hosted.is_empty() {
         return Ok(());
@@ -120,6 +123,8 @@ impl Found {
             self.reply.output = Output::Whole;
         }
         for attribute in dialect.finish_reason.iter().flat_map(|selector| reading.view.attributes(selector)) {
+            let says_tool =
+                |reason: &[u8]| says_tool(reason) || reason == PAUSED_BY_PROVIDER && self.hosted.is_empty();
             self.reply.asks_for_tool |= match attribute.value {
                 Value::Array(reasons) => {
                     Value::items(reasons).flatten().filter_map(Value::text).any(says_tool)
@@ -143,7 +148,7 @@ impl Found {
         let mut least = None;
         for json in selector.json_values(&reading.view) {
             let output = messages::read_output(&json);
-            self.reply.asks_for_tool |= output.finish_reasons.into_iter().any(says_tool);
+            self.reply.asks_for_tool |= output.finish_reasons.iter().copied().any(says_tool);
             let seen = match output.shape {
                 Shape::Messages => Output::Whole,
                 Shape::CutOff => Output::Unreadable,
@@ -152,6 +157,10 @@ impl Found {
                 Shape::Other => if_no_messages,
             };
             self.has_messages |= seen == Output::Whole;
+            self.has_cut_messages |= output.shape == Shape::CutOff;
+            // The provider stopped in the middle of its own calls, so there must be some.
+            let is_paused = output.finish_reasons.contains(&PAUSED_BY_PROVIDER);
+            self.reply.asks_for_tool |= is_paused && output.calls.is_empty();
             least = Some(least.map_or(seen, |least: Output| least.min(seen)));
             for AskedCall { call, hosted, .. } in output.calls {
                 if if hosted.is_some() { wants_hosted } else { wants_own } {
@@ -254,7 +263,7 @@ impl Found {
             hosted: None,
         };
         request.names_mut().for_each(|name| name.mask(committer.key));
-        let Some(HostedReport { server, outcome, result, error }) = hosted else {
+        let Some(HostedReport { server, outcome, result, error, approval_id }) = hosted else {
             self.for_application.push(request);
             return Ok(());
         };
@@ -262,11 +271,31 @@ impl Found {
             arguments(reading, json, committer).map(|content| content.map(|content| content.commitment))
         };
         let (result, error) = (commit(result)?, commit(error)?);
-        request.hosted =
-            Some(Box::new(Hosted { server: server_name(server, committer)?, outcome, result, error }));
+        request.hosted = Some(Box::new(Hosted {
+            server: server_name(server, committer)?,
+            outcome,
+            result,
+            error,
+            approval_id: approval_id.map(|id| committer.key.tag(&id)),
+        }));
         self.hosted.push(request);
         Ok(())
     }
+}
+
+/// Whether the model was given a tool that its provider runs.
+fn offers_hosted_tools(reading: &Reading) -> bool {
+    reading.applying().any(|(_, dialect)| {
+        let mut lists = dialect.offered_tools.iter().flat_map(|selector| selector.json_values(&reading.view));
+        let prefixes = || dialect.flat_offered_tools.iter().map(String::as_bytes);
+        let mut numbered = reading
+            .view
+            .attributes
+            .iter()
+            .filter(|attribute| prefixes().any(|prefix| attribute.key.starts_with(prefix)));
+        lists.any(|json| messages::offers_hosted_tools(&json))
+            || numbered.any(|attribute| attribute.value.text().is_some_and(messages::offers_hosted_tools))
+    })
 }
 
 /// Whether a finish reason is one of `tool_calls`, `tool-calls`, `TOOL_USE`, `function_call` and the like.

@@ -37,6 +37,9 @@ const NAME_KEYS: [&str; 7] = [
     "tool.definition.name",
 ];
 
+/// What a key that holds a call's id ends with.
+const CALL_ID_KEYS: [&str; 3] = ["tool.call.id", "tool_call.id", "tool_call_id"];
+
 /// What a key that holds a call's arguments ends with.
 const ARGUMENT_KEYS: [&str; 6] =
     ["tool.input", "tool_input", "tool.arguments", "tool_arguments", "tool.call.arguments", "tool.args"];
@@ -44,24 +47,32 @@ const ARGUMENT_KEYS: [&str; 6] =
 #[inline]
 pub(super) fn find(item: &Item, key: &IntakeKey) -> Option<UnreadTool> {
     let (mut is_marked, mut has_arguments, mut name) = (is_named_as_tool(item.name), false, None);
+    let mut call_id = None;
     for attribute in &item.attributes {
         let Some(text) = attribute.value.text() else { continue };
         is_marked |= is_tool_kind(text) && ends_with_any(attribute, &KIND_KEYS);
         match attribute.key.last() {
             Some(b'e') if ends_with_any(attribute, &NAME_KEYS) => name = Some(text),
+            Some(b'd') if ends_with_any(attribute, &CALL_ID_KEYS) => call_id = Some(text),
             Some(b't' | b's') => has_arguments |= ends_with_any(attribute, &ARGUMENT_KEYS),
             _ => {}
         }
     }
+    let name = name.or(call_id);
     (is_marked || has_arguments || name.is_some()).then(|| {
         let last_word = item.name.rsplit(|byte| b" .:/".contains(byte)).next().unwrap_or_default();
-        UnreadTool { name: key.tag(name.unwrap_or(last_word)), has_name_attribute: name.is_some(), is_marked }
+        UnreadTool {
+            name: key.tag(name.unwrap_or(last_word)),
+            is_named: name.is_some() || !is_tool_kind(last_word),
+            is_marked,
+        }
     })
 }
 
-/// Whether a span's name is like `tool: lookup`, `tool_call lookup` or `acme.tool.lookup`.
+/// Whether a span's name is like `tool: lookup`, `running tool lookup` or `acme.tool.lookup`.
 #[inline]
 fn is_named_as_tool(name: &[u8]) -> bool {
+    let name = name.strip_prefix(b"running ").unwrap_or(name);
     let Some(first) = name.split(|byte| b" :".contains(byte)).next() else { return false };
     first.len() >= 4
         && !first.contains(&b'/')
@@ -71,6 +82,7 @@ fn is_named_as_tool(name: &[u8]) -> bool {
 /// A kind can have a vendor's prefix, as `gen_ai.execute_tool` does.
 #[inline]
 fn is_tool_kind(text: &[u8]) -> bool {
+    let text = if let [b'"', unquoted @ .., b'"'] = text { unquoted } else { text };
     if !(4..=40).contains(&text.len()) || !matches!(text[text.len() - 1] | 0x20, b'l' | b'e' | b'n') {
         return false;
     }

@@ -110,6 +110,7 @@ stored_enum!(Fact<'a> = facts::Fact {
     Hidden(commitment: Commitment),
     Continued(continuation: Continuation<'a>),
     AskedEarlier(call_id: Tag),
+    RefusedEarlier(call_id: Tag),
 });
 
 stored_struct!(Span<'a> = facts::Span {
@@ -131,6 +132,7 @@ stored_struct!(Sender<'a> = facts::Sender { service: Option<&'a str>, credential
 stored_struct!(Observation<'a> = facts::Observation {
     dialects: &'a str,
     is_agent: Flag,
+    hands_off_without_span: Flag,
     agent: Option<Name<'a>>,
     conversation: Option<Tag>,
     user: Option<Content>,
@@ -166,14 +168,14 @@ stored_struct!(Execution<'a> = facts::Execution {
 
 stored_enum!(Layer = facts::Layer { Framework, McpClient, McpServer, Detail });
 stored_enum!(Purpose = facts::Purpose { Call, Handoff, Output });
-stored_enum!(Basis = facts::Basis { Status, Stated, Pauses, PausesAndRefusals });
+stored_enum!(Basis = facts::Basis { Status, Stated, Wording, Pauses, PausesAndRefusals });
 stored_enum!(Outcome = evidence::Outcome { Ok, Error, Denied, Pending, Unknown });
 stored_enum!(Source = evidence::Source { Span, Event, Message, Result, Provider, Gateway });
 stored_enum!(BlindSpot = evidence::BlindSpot { Content, Failures, HostedTools, Pauses, Refusals });
 stored_enum!(ServerClue = facts::ServerClue { Stated, Service, Address });
 stored_struct!(Server<'a> = facts::Server { clue: ServerClue, name: Name<'a> });
 stored_struct!(PreviousCall = facts::PreviousCall { tool: Tag, call_id: Tag });
-stored_struct!(UnreadTool = facts::UnreadTool { name: Tag, has_name_attribute: Flag, is_marked: Flag });
+stored_struct!(UnreadTool = facts::UnreadTool { name: Tag, is_named: Flag, is_marked: Flag });
 
 stored_struct!(Decision<'a> = facts::Decision {
     answer: Answer,
@@ -207,6 +209,7 @@ stored_struct!(Hosted<'a> = facts::Hosted {
     outcome: Outcome,
     result: Option<Commitment>,
     error: Option<Commitment>,
+    approval_id: Option<Tag>,
 });
 
 stored_struct!(Continuation<'a> = facts::Continuation {

@@ -15,7 +15,7 @@ CREATE TABLE open_requests (
     tool BIGINT,
     arguments BIGINT,
     conversation BIGINT,
-    has_decision BIGINT NOT NULL,
+    decided BIGINT NOT NULL,
     answered_by BYTEA
 );
 CREATE INDEX open_requests_by_key ON open_requests (key, time);
@@ -32,7 +32,7 @@ CREATE TABLE answers (
     tool BIGINT,
     arguments BIGINT,
     conversation BIGINT,
-    has_decision BIGINT NOT NULL,
+    decided BIGINT NOT NULL,
     answered_by BYTEA
 );
 CREATE INDEX answers_by_key ON answers (key, time);

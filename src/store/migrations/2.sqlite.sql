@@ -17,7 +17,7 @@ CREATE TABLE open_requests (
     tool INTEGER,
     arguments INTEGER,
     conversation INTEGER,
-    has_decision INTEGER NOT NULL,
+    decided INTEGER NOT NULL,
     answered_by BLOB
 );
 CREATE INDEX open_requests_by_key ON open_requests (key, time);
@@ -35,7 +35,7 @@ CREATE TABLE answers (
     tool INTEGER,
     arguments INTEGER,
     conversation INTEGER,
-    has_decision INTEGER NOT NULL,
+    decided INTEGER NOT NULL,
     answered_by BLOB
 );
 CREATE INDEX answers_by_key ON answers (key, time);
