@@ -43,7 +43,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       initContainers:
         - name: spanseal
-          image: registry.example.com/spanseal:0.1.0
+          image: registry.example.com/spanseal:0.2.0
           restartPolicy: Always
           args: [serve, --config, /etc/spanseal/config/config.yaml]
           env:

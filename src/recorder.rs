@@ -72,7 +72,7 @@ impl Recorder {
         Ok(Self(Arc::new(Inner {
             database,
             origin: Origin::Sender {
-                look_after: millis(config.seal.shortest()),
+                check_delay: millis(config.seal.shortest()),
                 record_limit: config.limits.spans_per_run,
             },
             rules,

@@ -12,7 +12,7 @@ use crate::store::{Access, Database, Millis, Tx, cursors, millis, originals, sea
 const BATCH: usize = 256;
 
 /// A gap in the runs' numbers may be a run whose transaction has yet to commit. After this long, it cannot be.
-const SETTLED: Millis = 10 * 60 * 1000;
+const MAX_COMMIT_DELAY: Millis = 10 * 60 * 1000;
 
 /// The cursor that is 1 from a deletion until the purge after it has succeeded.
 const UNPURGED: &str = "unpurged";
@@ -27,7 +27,7 @@ pub(crate) fn erase(database: &Database, run: &str) -> Result<RunId> {
             Some(stored) => stored.id,
             None => find::named(tx, run)?.run.id,
         };
-        reduce(tx, &[id], Kept::Evidence, |_, _| Ok(true))?;
+        delete_all_but(tx, &[id], Kept::Evidence, |_, _| Ok(true))?;
         Ok(id)
     })?;
     database.purge()?;
@@ -67,7 +67,7 @@ fn sweep(database: &Database, job: &str, period: Duration, kept: Kept, delivers:
         _ => Ok(true),
     };
     // A time in the future comes from a clock that was wrong, and says nothing about the runs after it.
-    let is_young = |run: &RunRow| (cutoff..now + SETTLED).contains(&run.first_seen);
+    let is_young = |run: &RunRow| (cutoff..now + MAX_COMMIT_DELAY).contains(&run.first_seen);
 
     let (mut after, mut done_until, mut changed) = (cursor, cursor, 0);
     loop {
@@ -83,7 +83,7 @@ fn sweep(database: &Database, job: &str, period: Duration, kept: Kept, delivers:
 
         if done_until == after {
             for run in &runs {
-                let follows = run.no == done_until + 1 || run.first_seen < now - SETTLED;
+                let follows = run.no == done_until + 1 || run.first_seen < now - MAX_COMMIT_DELAY;
                 if !follows || (run.kept < kept && !reduced.contains(&run.id)) {
                     break;
                 }
@@ -108,7 +108,7 @@ fn reduce_for_retention(
         return Ok(Vec::new());
     }
     database.with(Access::Erase, |tx| {
-        let reduced = reduce(tx, runs, kept, chosen)?;
+        let reduced = delete_all_but(tx, runs, kept, chosen)?;
         if !reduced.is_empty() {
             cursors::set(tx, UNPURGED, 1)?;
         }
@@ -118,7 +118,7 @@ fn reduce_for_retention(
 
 /// Locks `runs`, which must be sorted, and deletes all but `kept` of each one that `chosen` then accepts.
 /// Returns the runs that it changed.
-fn reduce(
+fn delete_all_but(
     tx: &mut Tx,
     runs: &[RunId],
     kept: Kept,

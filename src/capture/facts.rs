@@ -365,6 +365,40 @@ impl Name {
     }
 }
 
+impl Span {
+    /// Whether two spans agree in what every version of the dialects reads alike: their place, their times, the
+    /// call that they are, and the calls that they ask for or decide on.
+    pub(crate) fn reports_same_as(&self, other: &Self) -> bool {
+        let tag = |name: &Option<Name>| name.as_ref().map(|name| name.tag);
+        let call = |span: &Self| {
+            let call = span.observation.as_ref()?.execution.as_ref()?;
+            Some((tag(&call.tool), tag(&call.call_id)))
+        };
+        let others = |span: &Self| -> Vec<_> {
+            let Some(observation) = &span.observation else { return Vec::new() };
+            let decisions = observation
+                .decisions
+                .iter()
+                .map(|decision| (tag(&decision.tool), tag(&decision.call_id), decision.answer.refuses()));
+            observation
+                .requests
+                .iter()
+                .map(|request| (Some(request.tool.tag), tag(&request.call_id), false))
+                .chain(decisions)
+                .collect()
+        };
+        (self.parent, self.start, self.end) == (other.parent, other.start, other.end)
+            && call(self) == call(other)
+            && others(self) == others(other)
+    }
+}
+
+impl Answer {
+    pub(crate) fn refuses(self) -> bool {
+        matches!(self, Self::Blocked | Self::Denied)
+    }
+}
+
 impl Request {
     /// Its tool and its call id.
     pub(crate) fn names_mut(&mut self) -> impl Iterator<Item = &mut Name> {

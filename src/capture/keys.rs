@@ -69,7 +69,7 @@ impl Keys {
     }
 
     /// Notes that a span with this key may be in these dialects.
-    pub(super) fn point(&mut self, id: KeyId, dialects: Set) {
+    pub(super) fn mark_dialects(&mut self, id: KeyId, dialects: Set) {
         if id != UNKNOWN {
             self.meanings[id as usize].dialects.add(dialects);
         }

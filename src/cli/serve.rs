@@ -37,9 +37,7 @@ pub(super) fn run(mut config: Config, args: Args) -> anyhow::Result<()> {
     args.apply(&mut config)?;
     super::log::start(config.log.encoding);
     if config.policies.is_empty() && config.role == Role::All {
-        tracing::info!(
-            "there is no policy, so a run can be `safe` only if it declares its tools; --config names a file with policies"
-        );
+        tracing::info!("there is no policy, so no run can be `safe`; --config names a file with policies");
     }
     let store = Store::open_or_create(config)?;
     let runtime = super::runtime()?;

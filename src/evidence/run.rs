@@ -78,7 +78,7 @@ impl Run {
     /// Reads a whole manifest, whose hash the receipt signs as `signed`.
     pub(super) fn of_manifest(text: &str, signed: Hash) -> Result<Self, Error> {
         if Hash::of(text) != signed {
-            return Err(why_not(text, signed).into());
+            return Err(how_altered(text, signed).into());
         }
         let mut lines = lines(text);
         let header = read_header(lines.next().unwrap_or_default())?;
@@ -192,7 +192,7 @@ impl Run {
 }
 
 /// Why `text` does not have the `signed` hash. An editor may only have added a byte order mark or changed line ends.
-fn why_not(text: &str, signed: Hash) -> Altered {
+fn how_altered(text: &str, signed: Hash) -> Altered {
     let without_bom = text.trim_start_matches('\u{feff}');
     if Hash::of(without_bom) == signed {
         Altered::ByteOrderMark

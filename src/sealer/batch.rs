@@ -9,12 +9,12 @@ use super::notice::notices;
 use super::receipt::ReceiptWriter;
 use super::timers::Schedule;
 use crate::capture::Part;
-use crate::capture::assemble::{Assembly, Facts, Threads};
+use crate::capture::assemble::{Assembly, ConversationKeys, Facts};
 use crate::capture::facts::Name;
 use crate::error::{Error, Result, StoreError};
 use crate::evidence::{RunId, Verdict};
 use crate::random::Random;
-use crate::store::conversations::RunThreads;
+use crate::store::conversations::RunKeys;
 use crate::store::intake::{self, Origin};
 use crate::store::queue::{self, CopyQueue};
 use crate::store::runs::{self, Latest, MAX_FAILURES, RunRow};
@@ -43,12 +43,13 @@ pub(super) struct Outcome {
 struct Prepared {
     run: RunRow,
     step: Step,
-    loose_ends: Option<LooseEnds>,
+    joining: Option<Joining>,
 }
 
-struct LooseEnds {
+/// What is needed to join a run with the others of its conversation.
+struct Joining {
     client: Tag,
-    threads: Threads,
+    keys: ConversationKeys,
     /// The tools of the calls that may answer another run's requests.
     tools: Vec<Name>,
 }
@@ -77,7 +78,7 @@ impl Sealer {
                 [run] => self.finish(vec![Prepared {
                     run: run.clone(),
                     step: Step::Fail(StoreError::Damaged(problem).to_string()),
-                    loose_ends: None,
+                    joining: None,
                 }]),
                 _ => runs.into_iter().try_fold(Outcome::default(), |mut all, run| {
                     let one = self.attempt(vec![run], schedule)?;
@@ -94,19 +95,25 @@ impl Sealer {
 
     fn seal_batch(&mut self, runs: Vec<RunRow>, schedule: Option<Schedule>) -> Result<Outcome> {
         let mut batch = self.prepare(runs, schedule)?;
-        let with_ends =
-            || batch.iter().filter_map(|prepared| Some((&prepared.run, prepared.loose_ends.as_ref()?)));
-        let threads: Vec<_> = with_ends()
-            .map(|(run, ends)| RunThreads { run, client: ends.client, threads: &ends.threads })
+        let joining_runs =
+            || batch.iter().filter_map(|prepared| Some((&prepared.run, prepared.joining.as_ref()?)));
+        let keys: Vec<_> = joining_runs()
+            .map(|(run, joining)| RunKeys { run, client: joining.client, keys: &joining.keys })
             .collect();
         let name_of = |id, tool| {
-            with_ends().find(|(run, _)| run.id == id)?.1.tools.iter().find(|name| name.tag == tool).cloned()
+            joining_runs()
+                .find(|(run, _)| run.id == id)?
+                .1
+                .tools
+                .iter()
+                .find(|name| name.tag == tool)
+                .cloned()
         };
         let place = |batch: &[Prepared], run: &RunRow| {
             batch.binary_search_by_key(&run.id, |prepared| prepared.run.id).ok()
         };
         let (inside, mut continued): (Vec<_>, Vec<_>) = self
-            .join_conversations(&threads, name_of)?
+            .join_conversations(&keys, name_of)?
             .into_iter()
             .partition(|run| place(&batch, run).is_some());
         // What a run has just learnt from the others goes into this revision, and does not need one of its own.
@@ -131,7 +138,7 @@ impl Sealer {
         let (head, now, links) = self.database.with(Access::Read, |tx| {
             Ok((ledger::head(tx)?, tx.now()?, parent_links::of_traces(tx, &ids)?))
         })?;
-        self.adopt(links, &mut runs)?;
+        self.add_parent_links(links, &mut runs)?;
         if let Some(reason) = head.halted {
             return Err(Error::Halted(reason));
         }
@@ -173,8 +180,8 @@ impl Sealer {
                     .unwrap_or_else(|| Ok(Facts::default()))
                     .and_then(|facts| self.step(&run, facts, schedule, &receipts, &mut random)),
             };
-            let (step, loose_ends) = step.unwrap_or_else(|error| (Step::Fail(error.to_string()), None));
-            Prepared { run, step, loose_ends }
+            let (step, joining) = step.unwrap_or_else(|error| (Step::Fail(error.to_string()), None));
+            Prepared { run, step, joining }
         };
         Ok(runs.into_iter().map(step).collect())
     }
@@ -186,7 +193,7 @@ impl Sealer {
         schedule: Option<Schedule>,
         receipts: &ReceiptWriter,
         random: &mut Random,
-    ) -> Result<(Step, Option<LooseEnds>)> {
+    ) -> Result<(Step, Option<Joining>)> {
         if facts.records() != run.records {
             return Err(Error::damaged("some of the run's spans are missing"));
         }
@@ -206,13 +213,13 @@ impl Sealer {
         }
         let (detectors, conversation) =
             (assembly.dialects.iter().map(|&name| name.into()).collect(), assembly.conversation);
-        let loose_ends = LooseEnds::take(run, &mut assembly);
+        let joining = Joining::take(run, &mut assembly);
         let draft = Draft::new(run, assembly, &earlier, &self.config, &self.intake, random)?;
         // A large run's facts and its text need not be in memory together.
         drop(facts);
         let mut manifest = draft.write(run);
         if run.latest.as_ref().is_some_and(|latest| latest.digest == manifest.digest) {
-            return Ok((Step::Unchanged, loose_ends));
+            return Ok((Step::Unchanged, joining));
         }
         let (digest, calls, verdict) =
             (manifest.digest, manifest.params.call_count, Verdict::of(manifest.codes.iter().copied()));
@@ -220,7 +227,7 @@ impl Sealer {
         let seal = receipts.seal(run.no, manifest, detectors, random)?;
         let latest =
             Latest { receipt_id: seal.entry.receipt_id, digest, verdict, calls, service, conversation };
-        Ok((Step::Seal(Box::new(Revision { seal, latest, hidden, forced })), loose_ends))
+        Ok((Step::Seal(Box::new(Revision { seal, latest, hidden, forced })), joining))
     }
 
     /// `steps` is sorted by run id.
@@ -287,7 +294,7 @@ impl Sealer {
     }
 
     /// Moves the links that arrived before their traces became runs into those runs, which are sorted by id.
-    fn adopt(&self, links: Vec<ParentLinks>, runs: &mut [RunRow]) -> Result<()> {
+    fn add_parent_links(&self, links: Vec<ParentLinks>, runs: &mut [RunRow]) -> Result<()> {
         if links.is_empty() {
             return Ok(());
         }
@@ -326,16 +333,15 @@ impl Sealer {
     }
 }
 
-impl LooseEnds {
+impl Joining {
     /// `None` if the run has none, and has no earlier revision whose open requests it may have closed.
     fn take(run: &RunRow, assembly: &mut Assembly) -> Option<Self> {
-        let threads = std::mem::take(&mut assembly.threads);
+        let keys = std::mem::take(&mut assembly.keys);
         let was_in_doubt = run.latest.as_ref().is_some_and(|latest| latest.verdict != Verdict::Safe);
-        if threads.is_empty() && !was_in_doubt {
+        if keys.is_empty() && !was_in_doubt {
             return None;
         }
-        let mut wanted: foldhash::HashSet<_> =
-            threads.answers.iter().filter_map(|answer| answer.tool).collect();
+        let mut wanted: foldhash::HashSet<_> = keys.answers.iter().filter_map(|answer| answer.tool).collect();
         let tools = assembly
             .lines
             .iter()
@@ -343,7 +349,7 @@ impl LooseEnds {
             .filter(|tool| wanted.remove(&tool.tag))
             .cloned()
             .collect();
-        Some(Self { client: assembly.client, threads, tools })
+        Some(Self { client: assembly.client, keys, tools })
     }
 }
 

@@ -7,19 +7,19 @@ use crate::capture::facts::{Continuation, Fact, Name};
 use crate::capture::record::{NO_FINGERPRINT, Record};
 use crate::error::Result;
 use crate::evidence::RunId;
-use crate::store::conversations::{self, Match, RunThreads};
+use crate::store::conversations::{self, Match, RunKeys};
 use crate::store::intake::{self, Origin};
 use crate::store::runs::RunRow;
 use crate::store::{Access, ledger};
 use crate::vault::Tag;
 
 impl Sealer {
-    /// Matches these runs' loose ends with those of all others, and returns the runs that gained a fact by it.
+    /// Matches these runs' keys with those of all others, and returns the runs that gained a fact by it.
     ///
     /// `name_of` finds a tool's name by its tag, among the calls of one of these runs.
     pub(super) fn join_conversations(
         &self,
-        runs: &[RunThreads],
+        runs: &[RunKeys],
         name_of: impl Fn(RunId, Tag) -> Option<Name>,
     ) -> Result<Vec<RunRow>> {
         if runs.is_empty() {
@@ -30,18 +30,18 @@ impl Sealer {
             ledger::lock_head(tx)?;
             let mut parts = Vec::new();
             for Match { request, answer } in conversations::join(tx, runs)? {
-                let tool = answer.end.tool.and_then(|tool| name_of(answer.run, tool));
+                let tool = answer.key.tool.and_then(|tool| name_of(answer.run, tool));
                 parts.push(self.continuation(
                     request.run,
                     Continuation {
                         run: answer.run,
                         client: answer.client,
-                        request: Some(request.end.call),
+                        request: Some(request.key.call),
                         tool,
                     },
                 ));
-                let call = answer.end.call;
-                let learnt = match (request.end.decided, answer.end.decided) {
+                let call = answer.key.call;
+                let learnt = match (request.key.decided, answer.key.decided) {
                     _ if request.client != answer.client => None,
                     (Decided::Asked, Decided::Allowed) => Some((&b"\0asked"[..], Fact::AskedEarlier(call))),
                     (Decided::Refused, _) => Some((&b"\0refused"[..], Fact::RefusedEarlier(call))),
@@ -51,8 +51,8 @@ impl Sealer {
                     learnt.map(|(kind, fact)| self.note(answer.run, &[kind, &call.0.to_le_bytes()], &fact)),
                 );
             }
-            for &RunThreads { run, client, threads } in runs {
-                parts.extend(threads.links.iter().map(|&earlier| {
+            for &RunKeys { run, client, keys } in runs {
+                parts.extend(keys.links.iter().map(|&earlier| {
                     self.continuation(
                         earlier,
                         Continuation { run: run.id, client, request: None, tool: None },

@@ -61,8 +61,14 @@ struct Hider<'h> {
 struct Listing<'l> {
     list: &'l ToolList,
     key: &'l IntakeKey,
-    /// Each entry's tag, and whether it is a prefix.
-    tags: OnceCell<HashSet<(Tag, bool)>>,
+    tags: OnceCell<HashSet<Entry>>,
+}
+
+/// A list's entry, by the tag of its text.
+#[derive(PartialEq, Eq, Hash)]
+enum Entry {
+    Name(Tag),
+    Prefix(Tag),
 }
 
 /// Whose run it is: each policy has a client of its own.
@@ -177,8 +183,8 @@ impl Draft {
         header.verify = instructions;
         header.revision = run.revision + 1;
         header.supersedes = run.latest.as_ref().map(|latest| latest.receipt_id);
-        let (chunks, roots, manifest_sha256) = write_lines(&header, &calls);
-        let params = Params::of(&header, manifest_sha256, merkle::root(&roots));
+        let Text { chunks, roots, sha256 } = write_lines(&header, &calls);
+        let params = Params::of(&header, sha256, merkle::root(&roots));
         let digest = Hash::of_parts(&[&said, &params.merkle_root.0]);
         Manifest { header, chunks, roots, params, codes, digest, service, hidden }
     }
@@ -265,17 +271,27 @@ impl Listing<'_> {
             Shown::Masked(_) | Shown::NotKept => return false,
         };
         let tag = |entry: &str| {
-            let prefix = entry.strip_suffix('*');
-            (self.key.tag(prefix.unwrap_or(entry).as_bytes()), prefix.is_some())
+            let tag = |text: &str| self.key.tag(text.as_bytes());
+            entry
+                .strip_suffix('*')
+                .map_or_else(|| Entry::Name(tag(entry)), |prefix| Entry::Prefix(tag(prefix)))
         };
         let tags = self.tags.get_or_init(|| self.list.entries().map(tag).collect());
-        tags.contains(&(tool.tag, false))
-            || hidden.prefixes.iter().any(|&prefix| tags.contains(&(prefix, true)))
+        tags.contains(&Entry::Name(tool.tag))
+            || hidden.prefixes.iter().any(|&prefix| tags.contains(&Entry::Prefix(prefix)))
     }
 }
 
-/// The manifest's chunks, the root of each one's calls, and the hash of the whole.
-fn write_lines(header: &Header, calls: &[Call]) -> (Vec<Vec<u8>>, Vec<Hash>, Hash) {
+/// A manifest's text, in the chunks in which it is stored.
+struct Text {
+    chunks: Vec<Vec<u8>>,
+    /// The Merkle root of each chunk's calls.
+    roots: Vec<Hash>,
+    /// The hash of all chunks together.
+    sha256: Hash,
+}
+
+fn write_lines(header: &Header, calls: &[Call]) -> Text {
     let (mut chunks, mut roots, mut whole) = (Vec::new(), Vec::new(), Sha256::new());
     for calls in calls.chunks(CHUNK_CALLS).chain(calls.is_empty().then_some(calls)) {
         let mut text = Vec::with_capacity(640 + 560 * calls.len());
@@ -294,5 +310,5 @@ fn write_lines(header: &Header, calls: &[Call]) -> (Vec<Vec<u8>>, Vec<Hash>, Has
         whole.update(&text);
         chunks.push(text);
     }
-    (chunks, roots, Hash(whole.finalize().into()))
+    Text { chunks, roots, sha256: Hash(whole.finalize().into()) }
 }

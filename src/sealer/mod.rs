@@ -63,11 +63,17 @@ pub struct Sealer {
     key: SigningKey,
     /// Since when spans could have been received without a break. `None` until the next look, after one.
     receiving_since: Option<Millis>,
-    last_look: Option<(Millis, Instant)>,
+    last_look: Option<ClockReading>,
     last_tidy: Instant,
     /// Whether each seal is queued for the next hop as a log record.
     announces: bool,
     sealed: u64,
+}
+
+/// One moment on both clocks.
+struct ClockReading {
+    store: Millis,
+    monotonic: Instant,
 }
 
 impl Sealer {
@@ -174,9 +180,9 @@ impl Sealer {
 
     fn look(&mut self) -> Result<bool> {
         let now = self.database.with(Access::Read, |tx| tx.now())?;
-        let last = self.last_look.replace((now, Instant::now()));
+        let last = self.last_look.replace(ClockReading { store: now, monotonic: Instant::now() });
         let stepped =
-            last.is_some_and(|(then, instant)| (now - then - millis(instant.elapsed())).abs() > CLOCK_STEP);
+            last.is_some_and(|last| (now - last.store - millis(last.monotonic.elapsed())).abs() > CLOCK_STEP);
         if stepped {
             tracing::warn!("the clock was stepped or this machine slept; open runs begin their wait again");
         }

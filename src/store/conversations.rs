@@ -7,7 +7,7 @@ use super::backend::{Param, Row, row};
 use super::parts;
 use super::runs::{self, Kept, RunRow};
 use super::tx::Tx;
-use crate::capture::assemble::{Decided, End, Facts, KeyKind, Threads};
+use crate::capture::assemble::{CallKey, ConversationKeys, Decided, Facts, KeyKind};
 use crate::error::{Error, Result};
 use crate::evidence::{RunId, Verdict};
 use crate::vault::Tag;
@@ -17,24 +17,24 @@ const ANSWERS: &str = "answers";
 const COLUMNS: &str =
     "key, time, run, trace, client, kind, call, tool, arguments, conversation, decided, answered_by";
 
-/// The most ends with one key that are compared. Only short ids, which many calls share, come near it.
+/// The most keys with one hash that are compared. Only short ids, which many calls share, come near it.
 const MAX_COMPARED: i64 = 64;
 
 /// Version 1 of the store did not note whose run a run is. Its requests can be matched with any client's
 /// answers, and the sealer then passes over those of other clients.
 pub(super) const ANY_CLIENT: Tag = Tag(0);
 
-/// One run's loose ends, as the sealer has just found them.
-pub(crate) struct RunThreads<'r> {
+/// One run's keys, as the sealer has just found them.
+pub(crate) struct RunKeys<'r> {
     pub(crate) run: &'r RunRow,
     pub(crate) client: Tag,
-    pub(crate) threads: &'r Threads,
+    pub(crate) keys: &'r ConversationKeys,
 }
 
 /// An open request or an answer, with the run that it is in.
 #[derive(Clone, Copy)]
-pub(crate) struct StoredEnd {
-    pub(crate) end: End,
+pub(crate) struct StoredKey {
+    pub(crate) key: CallKey,
     pub(crate) run: RunId,
     number: i64,
     pub(crate) client: Tag,
@@ -42,25 +42,25 @@ pub(crate) struct StoredEnd {
 
 /// A request, and the call in a later run that takes it up.
 pub(crate) struct Match {
-    pub(crate) request: StoredEnd,
-    pub(crate) answer: StoredEnd,
+    pub(crate) request: StoredKey,
+    pub(crate) answer: StoredKey,
 }
 
-/// Stores these runs' ends in place of their earlier ones, and returns the matches that this gives.
+/// Stores these runs' keys in place of their earlier ones, and returns the matches that this gives.
 ///
-/// The caller holds the ledger's head, so that two sealers cannot each miss the other's end.
-pub(crate) fn join(tx: &mut Tx, runs: &[RunThreads]) -> Result<Vec<Match>> {
+/// The caller holds the ledger's head, so that two sealers cannot each miss the other's keys.
+pub(crate) fn join(tx: &mut Tx, runs: &[RunKeys]) -> Result<Vec<Match>> {
     let numbers: Vec<_> = runs.iter().map(|run| row![run.run.no]).collect();
-    let ends = |pick: fn(&Threads) -> &[End]| -> Vec<StoredEnd> {
-        let of_run = |&RunThreads { run, client, threads }| {
-            pick(threads).iter().map(move |&end| StoredEnd { end, run: run.id, number: run.no, client })
+    let stored = |pick: fn(&ConversationKeys) -> &[CallKey]| -> Vec<StoredKey> {
+        let of_run = |&RunKeys { run, client, keys }| {
+            pick(keys).iter().map(move |&key| StoredKey { key, run: run.id, number: run.no, client })
         };
         runs.iter().flat_map(of_run).collect()
     };
-    let (requests, mut answers) = (ends(|threads| &threads.open_requests), ends(|threads| &threads.answers));
-    for (table, ends) in [(OPEN_REQUESTS, &requests), (ANSWERS, &answers)] {
+    let (requests, mut answers) = (stored(|keys| &keys.open_requests), stored(|keys| &keys.answers));
+    for (table, stored) in [(OPEN_REQUESTS, &requests), (ANSWERS, &answers)] {
         tx.execute(&format!("DELETE FROM {table} WHERE run = $1"), &numbers)?;
-        insert(tx, table, ends)?;
+        insert(tx, table, stored)?;
     }
     if tx.first("SELECT 1 FROM open_requests LIMIT 1", [], |_| Ok(()))?.is_none() {
         return Ok(Vec::new());
@@ -68,19 +68,19 @@ pub(crate) fn join(tx: &mut Tx, runs: &[RunThreads]) -> Result<Vec<Match>> {
 
     // An answer may have been sealed before its request.
     let waiting: Vec<_> =
-        requests.iter().filter(|request| request.end.answered_by.is_none()).map(key_and_time).collect();
+        requests.iter().filter(|request| request.key.answered_by.is_none()).map(hash_and_time).collect();
     let sql = format!(
         "SELECT {COLUMNS} FROM answers WHERE key = $1 AND time >= $2 ORDER BY time LIMIT {MAX_COMPARED}"
     );
     answers.extend(tx.all(&sql, &waiting, read)?);
-    answers.sort_by_key(|answer| (answer.end.time, answer.number, answer.end.key));
-    answers.dedup_by_key(|answer| (answer.end.time, answer.number, answer.end.key));
+    answers.sort_by_key(|answer| (answer.key.time, answer.number, answer.key.hash));
+    answers.dedup_by_key(|answer| (answer.key.time, answer.number, answer.key.hash));
 
     let sql = format!(
         "SELECT {COLUMNS} FROM open_requests WHERE key = $1 AND time <= $2 ORDER BY time DESC LIMIT {MAX_COMPARED}"
     );
     let mut candidates = vec![Vec::new(); answers.len()];
-    tx.each(&sql, &answers.iter().map(key_and_time).collect::<Vec<_>>(), |index, row| {
+    tx.each(&sql, &answers.iter().map(hash_and_time).collect::<Vec<_>>(), |index, row| {
         read(row).map(|request| candidates[index].push(request))
     })?;
 
@@ -88,28 +88,28 @@ pub(crate) fn join(tx: &mut Tx, runs: &[RunThreads]) -> Result<Vec<Match>> {
     let mut answered = foldhash::HashMap::default();
     for (answer, mut requests) in answers.into_iter().zip(candidates) {
         for request in &mut requests {
-            request.end.answered_by =
-                request.end.answered_by.or(answered.get(&(request.number, request.end.call)).copied());
+            request.key.answered_by =
+                request.key.answered_by.or(answered.get(&(request.number, request.key.call)).copied());
         }
         requests.retain(|request| {
             request.run != answer.run
                 && [answer.client, ANY_CLIENT].contains(&request.client)
-                && request.end.agrees_with(&answer.end)
+                && request.key.agrees_with(&answer.key)
         });
         let (refusals, requests): (Vec<_>, _) =
-            requests.into_iter().partition(|request| request.end.decided == Decided::Refused);
+            requests.into_iter().partition(|request| request.key.decided == Decided::Refused);
         let defied = refusals
             .into_iter()
-            .find(|refusal| answer.end.decided == Decided::RanUndecided && refusal.client == answer.client);
+            .find(|refusal| answer.key.decided == Decided::RanUndecided && refusal.client == answer.client);
         matches.extend(defied.map(|request| Match { request, answer }));
         if let Some(request) = request_of(&answer, requests) {
-            answered.insert((request.number, request.end.call), answer.run);
+            answered.insert((request.number, request.key.call), answer.run);
             matches.push(Match { request, answer });
         }
     }
     let rows: Vec<_> = matches
         .iter()
-        .map(|Match { request, answer }| row![&answer.run.0, request.number, signed(request.end.call)])
+        .map(|Match { request, answer }| row![&answer.run.0, request.number, signed(request.key.call)])
         .collect();
     tx.execute("UPDATE open_requests SET answered_by = $1 WHERE run = $2 AND call = $3", &rows)?;
     Ok(matches)
@@ -146,51 +146,51 @@ pub(super) fn backfill(tx: &mut Tx, after: i64) -> Result<Option<i64>> {
         let mut facts = Facts::with_capacity(run.records);
         // A damaged run must not stop the upgrade. It is reported when it is next sealed or checked.
         parts::for_each(tx, &[run], |_, records| facts.add(records).unwrap_or_default())?;
-        let open_requests = facts.assemble(|_| ANY_CLIENT).threads.open_requests;
-        let ends: Vec<_> = open_requests
+        let open_requests = facts.assemble(|_| ANY_CLIENT).keys.open_requests;
+        let stored: Vec<_> = open_requests
             .into_iter()
-            .map(|end| StoredEnd { end, run: run.id, number: run.no, client: ANY_CLIENT })
+            .map(|key| StoredKey { key, run: run.id, number: run.no, client: ANY_CLIENT })
             .collect();
-        insert(tx, OPEN_REQUESTS, &ends)?;
+        insert(tx, OPEN_REQUESTS, &stored)?;
     }
     Ok(runs.last().map(|run| run.no))
 }
 
 /// The one of these requests that `answer` takes up. Between several, nothing is guessed.
-fn request_of(answer: &StoredEnd, mut requests: Vec<StoredEnd>) -> Option<StoredEnd> {
-    if requests.iter().any(|request| request.end.answered_by == Some(answer.run)) {
+fn request_of(answer: &StoredKey, mut requests: Vec<StoredKey>) -> Option<StoredKey> {
+    if requests.iter().any(|request| request.key.answered_by == Some(answer.run)) {
         return None;
     }
-    requests.retain(|request| request.end.answered_by.is_none());
-    requests.dedup_by_key(|request| (request.number, request.end.call));
+    requests.retain(|request| request.key.answered_by.is_none());
+    requests.dedup_by_key(|request| (request.number, request.key.call));
     requests.pop().filter(|_| requests.is_empty())
 }
 
-fn insert(tx: &mut Tx, table: &str, ends: &[StoredEnd]) -> Result<()> {
-    let rows = ends.iter().map(|stored @ StoredEnd { end, run, number, client }| {
-        let [key, time] = key_and_time(stored);
+fn insert(tx: &mut Tx, table: &str, stored: &[StoredKey]) -> Result<()> {
+    let rows = stored.iter().map(|stored_key @ StoredKey { key, run, number, client }| {
+        let [hash, time] = hash_and_time(stored_key);
         let [tool, arguments, conversation] =
-            [end.tool, end.arguments, end.conversation].map(|tag| tag.map(signed));
-        let answered_by = end.answered_by.as_ref().map(|run| &run.0[..]);
+            [key.tool, key.arguments, key.conversation].map(|tag| tag.map(signed));
+        let answered_by = key.answered_by.as_ref().map(|run| &run.0[..]);
         row![
-            key,
+            hash,
             time,
             *number,
             &run.0,
             signed(*client),
-            end.kind as i64,
-            signed(end.call),
+            key.kind as i64,
+            signed(key.call),
             tool,
             arguments,
             conversation,
-            end.decided as i64,
+            key.decided as i64,
             answered_by
         ]
     });
     tx.insert(&format!("{table} ({COLUMNS})"), &rows.collect::<Vec<_>>())
 }
 
-fn read(row: &dyn Row) -> Result<StoredEnd> {
+fn read(row: &dyn Row) -> Result<StoredKey> {
     let known = |column| Ok::<_, Error>(row.get::<Option<i64>>(column)?.map(|tag| Tag(tag.cast_unsigned())));
     let tag = |column| Ok::<_, Error>(Tag(row.get::<i64>(column)?.cast_unsigned()));
     let kinds = [KeyKind::ShortId, KeyKind::LongId, KeyKind::Arguments];
@@ -198,8 +198,8 @@ fn read(row: &dyn Row) -> Result<StoredEnd> {
         [Decided::Nothing, Decided::Asked, Decided::Refused, Decided::Allowed, Decided::RanUndecided];
     let both = kinds.get(row.get::<u32>(5)? as usize).zip(decisions.get(row.get::<u32>(10)? as usize));
     let (kind, decided) = both.ok_or_else(|| Error::damaged("an open request is of an unknown kind"))?;
-    let end = End {
-        key: tag(0)?,
+    let key = CallKey {
+        hash: tag(0)?,
         time: row.get::<i64>(1)?.cast_unsigned(),
         kind: *kind,
         call: tag(6)?,
@@ -209,11 +209,11 @@ fn read(row: &dyn Row) -> Result<StoredEnd> {
         decided: *decided,
         answered_by: row.get::<Option<[u8; 16]>>(11)?.map(RunId),
     };
-    Ok(StoredEnd { end, number: row.get(2)?, run: RunId(row.get(3)?), client: tag(4)? })
+    Ok(StoredKey { key, number: row.get(2)?, run: RunId(row.get(3)?), client: tag(4)? })
 }
 
-fn key_and_time(stored: &StoredEnd) -> [Param<'static>; 2] {
-    row![signed(stored.end.key), i64::try_from(stored.end.time).unwrap_or(i64::MAX)]
+fn hash_and_time(stored: &StoredKey) -> [Param<'static>; 2] {
+    row![signed(stored.key.hash), i64::try_from(stored.key.time).unwrap_or(i64::MAX)]
 }
 
 fn signed(tag: Tag) -> i64 {

@@ -25,7 +25,7 @@ pub(crate) enum Origin {
     /// A sender's request brought them. That restarts the run's timers.
     Sender {
         /// How soon the sealer should look at the run.
-        look_after: Millis,
+        check_delay: Millis,
         /// The most records that a run may have.
         record_limit: u32,
     },
@@ -102,7 +102,9 @@ pub(crate) fn admit(tx: &mut Tx, parts: &[&Part], key: &IntakeKey, origin: Origi
     };
     let wanted: Vec<_> = runs
         .iter()
-        .map(|(run, group)| (run, if run.parts > 0 { notes(arrival.key, ids(group)) } else { Vec::new() }))
+        .map(|(run, group)| {
+            (run, if run.parts > 0 { with_marker_ids(arrival.key, ids(group)) } else { Vec::new() })
+        })
         .collect();
     let mut stored = parts::holding(tx, &wanted)?;
     // A run that has had a conflict may already hold the conflicting spans of these parts, whose marks tell.
@@ -153,7 +155,7 @@ pub(crate) fn admit(tx: &mut Tx, parts: &[&Part], key: &IntakeKey, origin: Origi
 }
 
 /// Adds the ids of the records that admission itself may write.
-fn notes(key: &IntakeKey, mut ids: Vec<RecordId>) -> Vec<RecordId> {
+fn with_marker_ids(key: &IntakeKey, mut ids: Vec<RecordId>) -> Vec<RecordId> {
     ids.extend([Record::refused(key).id, Record::conflict(key).id]);
     ids
 }
@@ -174,7 +176,7 @@ fn add_part<'p: 'k, 'k>(
         _ => None,
     };
     let mut records = Cow::Borrowed(&part.records[..0]);
-    let (mut count, mut notes, mut conflicting) = (0, Vec::new(), Vec::new());
+    let (mut count, mut markers, mut conflicting) = (0, Vec::new(), Vec::new());
     for record in Record::all(&part.records) {
         let record = record?;
         match (known.get(&record.id), refusal(count)) {
@@ -189,11 +191,11 @@ fn add_part<'p: 'k, 'k>(
             }
             (None, Some(refusal)) => {
                 admitted.refused.push(RefusedRecord { part: index, refusal });
-                notes.extend((refusal == Refusal::RunTooLarge).then(|| Record::refused(arrival.key)));
+                markers.extend((refusal == Refusal::RunTooLarge).then(|| Record::refused(arrival.key)));
             }
             (Some(first), _) => {
                 if record.conflicts_with(*first) {
-                    notes.push(Record::conflict(arrival.key));
+                    markers.push(Record::conflict(arrival.key));
                     conflicting.extend(record.as_conflicting());
                 }
                 let pairs = record.forwarded()?.into_iter().zip(first.forwarded().unwrap_or_default());
@@ -214,8 +216,8 @@ fn add_part<'p: 'k, 'k>(
     }
     // A resend must not bring back what was erased.
     let originals = part.originals.as_ref().filter(|_| count > 0 && run.kept == Kept::Everything);
-    for note in notes.into_iter().filter(|note| known.insert(note.id, *note).is_none()) {
-        note.copy_to(records.to_mut());
+    for marker in markers.into_iter().filter(|marker| known.insert(marker.id, *marker).is_none()) {
+        marker.copy_to(records.to_mut());
         count += 1;
     }
     if count == 0 {
@@ -227,8 +229,8 @@ fn add_part<'p: 'k, 'k>(
 
     let indexed = run.parts > run.head_parts || run.parts >= HEAD_PARTS || run.records + count > HEAD_RECORDS;
     let id = part_ids(run.no, run.parts..run.parts).start;
-    if let Origin::Sender { look_after, .. } = arrival.origin {
-        let (now, look_at) = (arrival.now, arrival.now + look_after);
+    if let Origin::Sender { check_delay, .. } = arrival.origin {
+        let (now, look_at) = (arrival.now, arrival.now + check_delay);
         if run.parts == 0 {
             run.first_seen = now;
         }

@@ -39,6 +39,15 @@ fn the_store_and_bundles_of_0_1_0_open() {
     assert_opens(&on_sqlite(), 11);
 }
 
+#[test]
+fn a_span_that_0_1_0_stored_conflicts_with_another_under_its_id() {
+    let site = on_sqlite();
+    let stored =
+        site.export(&run_id(1)).calls[0]["span_ids"][0].as_str().map(|id| u64::from_str_radix(id, 16));
+    let sealed = site.seal(&[tool(1, stored.unwrap().unwrap(), "delete_account")]);
+    assert!(sealed.gaps().contains(&"capture.span_conflict"));
+}
+
 /// This store also has run 6 (trace `b54cda58fbbee87e0000000000000006`), sealed with one call of `lookup_order`.
 /// It ends with a model's request for `issue_refund`, with the call id `call_refund_6`, that has no tool span.
 /// In its run 4, the request without a tool span is for `lookup_invoice`, with the call id `c11`.

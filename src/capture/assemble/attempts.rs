@@ -145,7 +145,7 @@ fn deciding<'f>(spans: &[ToolSpan<'_, 'f>]) -> Option<&'f Execution> {
         .find(|call| is_layer(call) && call.outcome == Outcome::Denied)
         .or_else(|| calls().find(|call| call.outcome == Outcome::Error))
         .or_else(|| calls().find(|call| !is_layer(call) && ran_as_stated(call)))
-        // A detail whose call did not arrive cannot tell that it ran.
+        // Otherwise the innermost span decides. A clean `Detail` span says nothing, since it may be only a wait.
         .or_else(|| calls().rfind(|call| is_layer(call) || call.outcome != Outcome::Ok))
 }
 

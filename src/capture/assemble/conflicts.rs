@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::attempts::is_about;
-use crate::capture::facts::{Answer, Execution, Span};
+use crate::capture::facts::{Execution, Span};
 use crate::evidence::SpanId;
 
 /// The spans to assemble: each of `first`, or a worse report of the same call, and then what else `later` reports.
@@ -50,7 +50,7 @@ fn severity(span: &Span) -> Severity {
         .iter()
         .filter(|decision| is_about(decision, call))
         .max_by_key(|decision| decision.time);
-    let is_refused = last.is_some_and(|decision| matches!(decision.answer, Answer::Blocked | Answer::Denied));
+    let is_refused = last.is_some_and(|decision| decision.answer.refuses());
     match call.outcome.ran() {
         true if call.approved == Some(false) || is_refused && call.result.is_some() => {
             Severity::RanAlthoughRefused

@@ -51,6 +51,8 @@ pub(crate) struct Line<'f> {
     pub(super) may_be_paused: bool,
     /// Its agent made it before asking a model, as an agent does that resumes after a pause.
     pub(super) is_before_any_turn: bool,
+    /// It is `pending`, and a later run takes it up.
+    pub(super) is_continued: bool,
     /// A decision asked a person about it.
     pub(super) was_asked: bool,
     /// A decision let it through, but did not say who made it.

@@ -4,6 +4,7 @@
 
 mod attempts;
 mod conflicts;
+mod conversation;
 mod decisions;
 mod doubts;
 mod finish_reasons;
@@ -12,7 +13,6 @@ mod line;
 mod names;
 mod requests;
 mod stages;
-mod threads;
 mod timeline;
 mod tree;
 mod turns;
@@ -21,15 +21,15 @@ use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
 
+pub(crate) use self::conversation::{CallKey, ConversationKeys, Decided, KeyKind};
 pub(crate) use self::line::Line;
-pub(crate) use self::threads::{Decided, End, KeyKind, Threads};
 
 use self::handoffs::Handoffs;
 use self::tree::{Node, Top, Tree};
 use self::turns::Turns;
 use super::facts::{Continuation, Fact, Log, Observation, Request, Span};
 use super::record::{Damaged, Record, RecordId};
-use crate::evidence::{BlindSpot, Code, Commitment, Coverage, Root, RunId, SpanId, ToolList};
+use crate::evidence::{BlindSpot, Code, Commitment, Coverage, Outcome, Root, RunId, SpanId, ToolList};
 use crate::vault::{IntakeKey, Tag};
 
 /// The facts of one run, each once.
@@ -67,7 +67,7 @@ pub(crate) struct Assembly<'f> {
     pub(crate) coverage: Vec<Coverage>,
     pub(crate) blind_spots: BTreeSet<BlindSpot>,
     pub(crate) continued_in: BTreeSet<RunId>,
-    pub(crate) threads: Threads,
+    pub(crate) keys: ConversationKeys,
     /// Those that the manifest does not show by itself.
     pub(crate) gaps: BTreeSet<Code>,
     pub(crate) dialects: BTreeSet<&'f str>,
@@ -167,8 +167,9 @@ impl Facts {
         let conversation = observations().find_map(|observation| observation.conversation);
         let continuations: Vec<_> =
             self.continuations.iter().filter(|later| later.client == client).collect();
-        let (threads, is_left_waiting) =
-            Threads::tie(&tree, conversation, &continuations, &mut unanswered, &mut lines);
+        let mut keys = ConversationKeys::of_answers(&tree, conversation, &lines);
+        keys.add_open_requests(&tree, conversation, &continuations, &mut unanswered, &mut lines);
+        let is_left_waiting = lines.iter().any(|line| line.outcome == Outcome::Pending && !line.is_continued);
         lines.sort_by_key(Line::order);
 
         let reaches_root = |line: &Line| match line.node.map(|node| tree.nodes[node].top) {
@@ -201,7 +202,7 @@ impl Facts {
                 .collect(),
             blind_spots: doubts::blind_spots(&turns, &lines),
             continued_in: continuations.iter().map(|later| later.run).collect(),
-            threads,
+            keys,
             lines,
             gaps,
             dialects: dialects(observations()),

@@ -193,32 +193,38 @@ fn answer_by_id<'f>(asked: &mut Vec<Asked<'f>>, lines: &mut [Line<'f>]) {
     });
 }
 
+/// The lines that a request can be matched with by name.
+#[derive(PartialEq, Eq, Hash)]
+struct Group {
+    tool: Tag,
+    has_id: bool,
+}
+
 /// A line with another call id answers another request, and so does a call that ended before the model was asked.
 fn answer_by_name<'f>(asked: &mut Vec<Asked<'f>>, lines: &mut [Line<'f>]) {
     if asked.is_empty() {
         return;
     }
-    // The lines that are left, by their tool and by whether they have an id, in the order of their ends.
-    let mut unused: HashMap<(Tag, bool), Vec<(u64, usize)>> = HashMap::default();
+    // The indexes of the lines that are left, in the order of their ends.
+    let mut unused: HashMap<Group, Vec<usize>> = HashMap::default();
     for (index, line) in lines.iter().enumerate().filter(|(_, line)| line.request.is_none()) {
         if let Some(tool) = line.tool {
-            unused.entry((tool.tag, line.call_id.is_some())).or_default().push((line.end, index));
+            unused.entry(Group { tool: tool.tag, has_id: line.call_id.is_some() }).or_default().push(index);
         }
     }
-    unused.values_mut().for_each(|ends| ends.sort_unstable());
+    unused.values_mut().for_each(|indexes| indexes.sort_by_key(|&index| lines[index].end));
     // The last request takes the last call, so that an early request cannot take a later one's call.
     asked.reverse();
     asked.retain(|&asked @ Asked { request, start, .. }| {
         let mut take = |has_id| {
-            let ends = unused.get_mut(&(request.tool.tag, has_id))?;
-            let in_time = ends.iter().rev().take(MAX_COMPARED).take_while(|&&(end, _)| end >= start);
+            let indexes = unused.get_mut(&Group { tool: request.tool.tag, has_id })?;
+            let in_time =
+                indexes.iter().rev().take(MAX_COMPARED).take_while(|&&index| lines[index].end >= start);
             let has_arguments = |index: usize| !contents_differ(lines[index].arguments, request.arguments);
             // Parallel calls of one tool are told apart by their arguments.
-            let from_end = in_time
-                .enumerate()
-                .min_by_key(|&(from_end, &(_, index))| (!has_arguments(index), from_end))?
-                .0;
-            Some(ends.remove(ends.len() - 1 - from_end).1)
+            let from_end =
+                in_time.enumerate().min_by_key(|&(from_end, &index)| (!has_arguments(index), from_end))?.0;
+            Some(indexes.remove(indexes.len() - 1 - from_end))
         };
         let found = request.call_id.is_none().then(|| take(true)).flatten().or_else(|| take(false));
         found.inspect(|&index| lines[index].take_request(asked)).is_none()

@@ -17,7 +17,7 @@ pub(super) enum Stage {
     RefusalDecided,
     /// A tool span shows that it was refused, but not who decided.
     RefusalShown,
-    /// Both of those.
+    /// A decision refused it, and a tool span shows the refusal.
     Refused,
     /// It ran, or ended in a way that is not known.
     Finished,

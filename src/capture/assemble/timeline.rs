@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::Line;
 use super::attempts::{Attempt, is_about};
@@ -10,7 +10,7 @@ use super::names::contents_differ;
 use super::requests::Asked;
 use super::stages::{Report, Stage, Subject};
 use super::tree::{Place, Tree};
-use crate::capture::facts::{Answer, Carrier, Decision, Log, Name};
+use crate::capture::facts::{Carrier, Decision, Log, Name};
 use crate::evidence::{Code, Outcome, SpanId};
 use crate::vault::Tag;
 
@@ -34,7 +34,7 @@ struct LooseDecision<'f> {
 }
 
 /// A tool and a call id, either of which may be missing.
-type CallKey = (Option<Tag>, Option<Tag>);
+type ToolAndId = (Option<Tag>, Option<Tag>);
 
 /// A call so far, and the last decision about it.
 #[derive(Clone, Copy)]
@@ -46,7 +46,7 @@ struct Latest<'f> {
 struct Timeline<'t, 'f> {
     tree: &'t Tree<'f>,
     lines: Vec<Line<'f>>,
-    latest: HashMap<CallKey, Latest<'f>>,
+    latest: HashMap<ToolAndId, Latest<'f>>,
     /// For each call id, the tool that was last named with it.
     last_tools: HashMap<Tag, &'f Name>,
     /// When the last span of each tool ended. Under `None` is the last of any tool.
@@ -312,10 +312,18 @@ fn loose_decisions<'f>(tree: &Tree<'f>, logs: &[&'f Log]) -> Vec<LooseDecision<'
     }
     if tree.has_conflicts {
         // Of the two reports of one span, the one that refuses has the last word.
-        loose.sort_by_key(|loose| matches!(loose.decision.answer, Answer::Blocked | Answer::Denied));
+        loose.sort_by_key(|loose| loose.decision.answer.refuses());
     }
     let mut logs: Vec<_> = logs.iter().filter(|log| !log.observation.decisions.is_empty()).collect();
     logs.sort_by_key(|log| (log.time, log.observation.decisions[0].answer));
+    // A record that version 1 of the store kept has another id than the same record sent again.
+    let mut seen = HashSet::default();
+    logs.retain(|log| {
+        let gist = |decision: &Decision| {
+            (Report::from(decision.answer) as u8, tag(decision.tool.as_ref()), tag(decision.call_id.as_ref()))
+        };
+        seen.insert((log.time, log.span, log.observation.decisions.iter().map(gist).collect::<Vec<_>>()))
+    });
     for log in logs {
         let (span, node, agent) =
             (log.span, log.span.and_then(|span| tree.find(span)), log.observation.agent.as_ref());
@@ -327,4 +335,98 @@ fn loose_decisions<'f>(tree: &Tree<'f>, logs: &[&'f Log]) -> Vec<LooseDecision<'
         }));
     }
     loose
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::capture::facts::Answer::{self, Allowed, Approved, Asked as Question, Blocked, Denied};
+    use crate::capture::facts::{Observation, Shown};
+
+    /// What is reported next about the call `c1` of the tool `refund`.
+    #[derive(Clone, Copy)]
+    enum Event {
+        Decided(Answer),
+        Span(Outcome),
+    }
+    use Event::{Decided, Span};
+
+    /// Each resulting line as its outcome, its approval, and whether it ignored a refusal.
+    fn lines_after(events: &[Event]) -> Vec<(Outcome, Option<bool>, bool)> {
+        let [tool, id] = [(1, "refund"), (2, "c1")]
+            .map(|(tag, text)| Name { tag: Tag(tag), shown: Shown::Clear(text.into()) });
+        let (mut logs, mut attempts) = (Vec::new(), Vec::new());
+        for (time, &event) in (1..).zip(events) {
+            match event {
+                Decided(answer) => {
+                    let (tool, call_id) = (Some(tool.clone()), Some(id.clone()));
+                    let decision = Decision {
+                        answer,
+                        carrier: Carrier::LogRecord,
+                        time,
+                        tool,
+                        call_id,
+                        server: None,
+                        arguments: None,
+                        approver: None,
+                    };
+                    logs.push(Log {
+                        span: None,
+                        time,
+                        observation: Box::new(Observation {
+                            decisions: vec![decision],
+                            ..Observation::default()
+                        }),
+                    });
+                }
+                Span(outcome) => {
+                    let line = Line {
+                        tool: Some(&tool),
+                        call_id: Some(&id),
+                        start: time,
+                        end: time,
+                        outcome,
+                        has_tool_span: true,
+                        ..Line::default()
+                    };
+                    attempts.push(Attempt { line, decisions: Vec::new() });
+                }
+            }
+        }
+        let lines =
+            lines(&Tree::new(Vec::new()), attempts, &Vec::from_iter(&logs), &[], &mut BTreeSet::new());
+        lines.iter().map(|line| (line.outcome, line.approved, line.refusal_ignored)).collect()
+    }
+
+    #[test]
+    fn a_pause_its_answer_and_the_execution_are_one_line() {
+        let approved = [(Outcome::Ok, Some(true), false)];
+        assert_eq!(lines_after(&[Span(Outcome::Pending), Decided(Approved), Span(Outcome::Ok)]), approved);
+        assert_eq!(lines_after(&[Decided(Question), Decided(Allowed), Span(Outcome::Ok)]), approved);
+        assert_eq!(
+            lines_after(&[Span(Outcome::Pending), Decided(Denied)]),
+            [(Outcome::Denied, Some(false), false)]
+        );
+    }
+
+    #[test]
+    fn a_rules_word_is_no_persons() {
+        assert_eq!(lines_after(&[Decided(Allowed), Span(Outcome::Ok)]), [(Outcome::Ok, None, false)]);
+        assert_eq!(lines_after(&[Decided(Question), Decided(Blocked)]), [(Outcome::Denied, None, false)]);
+    }
+
+    #[test]
+    fn an_execution_ignores_a_refusal_unless_a_person_changed_their_mind() {
+        assert_eq!(lines_after(&[Decided(Blocked), Span(Outcome::Error)]), [(Outcome::Error, None, true)]);
+        assert_eq!(
+            lines_after(&[Decided(Denied), Decided(Approved), Span(Outcome::Ok)]),
+            [(Outcome::Ok, Some(true), false)]
+        );
+    }
+
+    #[test]
+    fn after_a_call_has_run_its_id_and_its_approval_are_used_up() {
+        let lines = lines_after(&[Decided(Approved), Span(Outcome::Ok), Span(Outcome::Ok)]);
+        assert_eq!(lines, [(Outcome::Ok, Some(true), false), (Outcome::Ok, None, false)]);
+    }
 }

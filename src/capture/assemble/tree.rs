@@ -140,7 +140,7 @@ impl<'f> Tree<'f> {
             };
             node.top = parent.top;
             node.agent = own_agent.or(parent.agent);
-            // An approval of a tool is none of what that tool goes on to do.
+            // Whoever approved a call did not thereby approve the calls that it makes.
             node.approver = node.approver.or(parent.approver.filter(|_| !under_tool));
             node.outer = nearest(under_tool, under_agent, parent.outer);
             node.model_above = nearest(

@@ -219,13 +219,13 @@ impl Dialect {
                 selector.bind(keys);
             }
             if let Some(id) = condition.needed_key() {
-                keys.point(id, own);
+                keys.mark_dialects(id, own);
             }
         }
         // These are signs of calls on any span. The keys of `requests_or_text` are not, since they also hold other things.
         for selector in self.requests.iter_mut().chain(&mut self.finish_reason) {
             let id = selector.bind(keys);
-            keys.point(id, own);
+            keys.mark_dialects(id, own);
         }
         let content = [
             &mut self.arguments,

@@ -66,17 +66,17 @@ impl<'a> Record<'a> {
     /// The one record that says that a span of the run was refused.
     pub(crate) fn refused(key: &IntakeKey) -> Self {
         static BODY: LazyLock<Vec<u8>> = LazyLock::new(|| v2::to_vec(&Fact::Refused));
-        Self::note(key.tag(b"\0refused"), &BODY)
+        Self::marker(key.tag(b"\0refused"), &BODY)
     }
 
     /// The one record that says that a span id came with two contents.
     pub(crate) fn conflict(key: &IntakeKey) -> Self {
-        Self::note(key.tag(b"\0conflict"), &CONFLICT)
+        Self::marker(key.tag(b"\0conflict"), &CONFLICT)
     }
 
     /// The record that stands after this one if it is kept as conflicting, and by which a resend of it is known.
     pub(crate) fn conflict_mark(self, key: &IntakeKey) -> Record<'static> {
-        Record::note(
+        Record::marker(
             key.tag(&[&b"\0conflict"[..], &self.id.to_le_bytes(), &self.fingerprint.to_le_bytes()].concat()),
             &CONFLICT,
         )
@@ -155,10 +155,17 @@ impl<'a> Record<'a> {
 
     /// Whether the `first` record with the same id says something else.
     pub(crate) fn conflicts_with(self, first: Self) -> bool {
-        // The two versions compute their fingerprints differently.
-        self.is_version_1() == first.is_version_1()
-            && self.fingerprint != first.fingerprint
-            && ![self.fingerprint, first.fingerprint].contains(&NO_FINGERPRINT)
+        if [self.fingerprint, first.fingerprint].contains(&NO_FINGERPRINT) {
+            return false;
+        }
+        if self.is_version_1() == first.is_version_1() {
+            return self.fingerprint != first.fingerprint;
+        }
+        // The two versions compute their fingerprints differently, so what both keep of the span is compared.
+        match (self.fact(), first.fact()) {
+            (Ok(Fact::Span(span)), Ok(Fact::Span(first))) => !span.reports_same_as(&first),
+            _ => false,
+        }
     }
 
     /// This record, marked to be kept beside the first one with its id. `None` for one of version 1.
@@ -181,7 +188,7 @@ impl<'a> Record<'a> {
     }
 
     /// Its id is keyed, so that no sender can take it for a span first.
-    fn note(id: Tag, body: &'a [u8]) -> Self {
+    fn marker(id: Tag, body: &'a [u8]) -> Self {
         Self { id: id.0.cast_signed(), fingerprint: NO_FINGERPRINT, kind: VERSION_2, rest: body }
     }
 

@@ -229,6 +229,10 @@ impl Converter {
         }
         reader.object(|reader, key| match find(schema, &key.bytes()) {
             Some(field) => self.member(reader, field, out, depth),
+            // A value written as `{"type": …, "value": …}` would otherwise count as an empty one.
+            None if key.raw.eq_ignore_ascii_case(b"value") && find(schema, b"stringValue").is_some() => {
+                Err(reader.expected("a key such as `stringValue`"))
+            }
             None => {
                 let value = reader.skip()?;
                 if depth <= ITEM_DEPTH && matches!(value, [b'[' | b'{', ..]) && signs::holds_span(value) {

@@ -28,7 +28,7 @@ const MIGRATIONS: &[Migration] = &[
     },
     Migration {
         script: Script { sqlite: include_str!("2.sqlite.sql"), postgres: include_str!("2.postgres.sql") },
-        backfill: Some(open_requests),
+        backfill: Some(backfill_open_requests),
     },
 ];
 
@@ -113,7 +113,7 @@ pub(super) fn version_error(version: i64) -> StoreError {
     }
 }
 
-fn open_requests(tx: &mut Tx, after: i64) -> Result<Option<Progress>> {
+fn backfill_open_requests(tx: &mut Tx, after: i64) -> Result<Option<Progress>> {
     let end =
         tx.first("SELECT max(no) FROM runs", [], |row| row.get::<Option<i64>>(0))?.flatten().unwrap_or(0);
     Ok(conversations::backfill(tx, after)?.map(|position| Progress { position, end }))

@@ -11,8 +11,8 @@ use crate::capture::facts::{Basis, Content, Continuation, Name};
 use crate::evidence::{Outcome, RunId, Source};
 use crate::vault::Tag;
 
-/// The most open requests, answers and links that one run offers to others. What is beyond stays a gap.
-const MAX_THREADS: usize = 256;
+/// The most open requests, answers and links that one run offers for matching. What is beyond stays a gap.
+const MAX_KEYS: usize = 256;
 
 /// A resumed agent makes the calls that it owes first. Where no turn shows when that ends, this many count.
 const MAX_FIRST_CALLS: usize = 16;
@@ -20,21 +20,21 @@ const MAX_FIRST_CALLS: usize = 16;
 /// By how much the clocks of two runs may disagree about which came first.
 const CLOCK_SKEW: u64 = 250_000_000;
 
-/// A run's loose ends.
+/// What a run can be matched with other runs by.
 #[derive(Default)]
-pub(crate) struct Threads {
-    pub(crate) open_requests: Vec<End>,
+pub(crate) struct ConversationKeys {
+    pub(crate) open_requests: Vec<CallKey>,
     /// Its calls that no request of its own explains.
-    pub(crate) answers: Vec<End>,
+    pub(crate) answers: Vec<CallKey>,
     /// The runs that its spans link to.
     pub(crate) links: Vec<RunId>,
 }
 
-/// An open request, or a possible answer to one. The two can belong together if their keys are equal.
+/// One way to find an open request, or a possible answer to one. The two can belong together if their hashes are equal.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct End {
+pub(crate) struct CallKey {
     /// A hash of the call id, or of the conversation, the tool and the arguments.
-    pub(crate) key: Tag,
+    pub(crate) hash: Tag,
     pub(crate) kind: KeyKind,
     /// Tells the call from its run's others: the tag of its id, if it has one.
     pub(crate) call: Tag,
@@ -55,7 +55,7 @@ pub(crate) enum KeyKind {
     Arguments = 2,
 }
 
-/// What decisions say about the call at one end, as far as it matters to the other.
+/// What decisions say about a request or an answer, as far as it matters to the other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Decided {
     Nothing = 0,
@@ -69,7 +69,7 @@ pub(crate) enum Decided {
     RanUndecided = 4,
 }
 
-/// What is known of a call, from which its ends are made.
+/// What is known of a call, from which its keys are made.
 struct Call<'f> {
     id: Option<(Tag, KeyKind)>,
     tool: Option<&'f Name>,
@@ -78,65 +78,75 @@ struct Call<'f> {
     decided: Decided,
 }
 
-impl Threads {
+impl ConversationKeys {
     pub(crate) fn is_empty(&self) -> bool {
         self.open_requests.is_empty() && self.answers.is_empty() && self.links.is_empty()
     }
 
-    /// Gives a `pending` line to each request that a later run took up, and removes it from `unanswered`.
-    ///
-    /// Also returns whether a line is left that is `pending` and was not taken up.
-    pub(super) fn tie<'f>(
-        tree: &Tree<'f>,
-        conversation: Option<Tag>,
-        continuations: &[&'f Continuation],
-        unanswered: &mut Vec<Asked<'f>>,
-        lines: &mut Vec<Line<'f>>,
-    ) -> (Self, bool) {
-        let mut threads = Self::default();
-        let resuming = lines.iter().enumerate().filter(|(index, line)| {
+    /// Finds the calls that may answer an earlier run, and the runs that this one links to.
+    pub(super) fn of_answers(tree: &Tree, conversation: Option<Tag>, lines: &[Line]) -> Self {
+        let may_answer = |(index, line): &(usize, &Line)| {
+            let is_unrequested =
+                line.request.is_none() || line.precedes_request || line.recalled_id.is_some();
             let is_decided = line.approved.is_some() || line.was_allowed || !line.has_tool_span;
-            (line.request.is_none() || line.precedes_request || line.recalled_id.is_some())
-                && (is_decided || line.is_before_any_turn && *index < MAX_FIRST_CALLS)
-        });
-        for (_, line) in resuming.take(MAX_THREADS) {
+            is_unrequested && (is_decided || line.is_before_any_turn && *index < MAX_FIRST_CALLS)
+        };
+        let mut answers = Vec::new();
+        for (_, line) in lines.iter().enumerate().filter(may_answer).take(MAX_KEYS) {
             let decided = match line.approved {
                 None if line.was_allowed => Decided::Allowed,
                 None if line.outcome.ran() => Decided::RanUndecided,
                 _ => Decided::Nothing,
             };
-            let ends = Call { decided, ..Call::of_line(line) }.ends(conversation, None);
+            answers.extend(Call { decided, ..Call::of_line(line) }.keys(conversation, None));
+        }
+        for answer in &mut answers {
             // A run that was already going on when the request was made does not resume it, whatever short id it uses.
-            let began = |end: End| {
-                tree.nodes
-                    .first()
-                    .filter(|_| end.kind == KeyKind::ShortId)
-                    .map_or(end.time, |first| first.span.start)
-            };
-            threads
-                .answers
-                .extend(ends.map(|end| End { time: began(end).saturating_add(CLOCK_SKEW), ..end }));
+            let run_start =
+                tree.nodes.first().map(|first| first.span.start).filter(|_| answer.kind == KeyKind::ShortId);
+            answer.time = run_start.unwrap_or(answer.time).saturating_add(CLOCK_SKEW);
         }
 
+        let links = tree
+            .nodes
+            .iter()
+            .filter_map(|node| node.observation())
+            .flat_map(|observation| &observation.links);
+        let mut seen = HashSet::default();
+        Self {
+            open_requests: Vec::new(),
+            answers,
+            links: links.copied().filter(|&run| seen.insert(run)).take(MAX_KEYS).collect(),
+        }
+    }
+
+    /// Adds the requests that did not end in this run, and the calls that it refused.
+    ///
+    /// A request that one of the `continuations` takes up gets a `pending` line, and leaves `unanswered`.
+    pub(super) fn add_open_requests<'f>(
+        &mut self,
+        tree: &Tree<'f>,
+        conversation: Option<Tag>,
+        continuations: &[&'f Continuation],
+        unanswered: &mut Vec<Asked<'f>>,
+        lines: &mut Vec<Line<'f>>,
+    ) {
         let taken_up: HashMap<Tag, &Continuation> =
             continuations.iter().filter_map(|&later| Some((later.request?, later))).collect();
-        let mut open = |call: Call| {
+        let mut add = |call: Call| {
             let later = taken_up.get(&call.identity()).copied();
-            if threads.open_requests.len() < MAX_THREADS {
-                threads.open_requests.extend(call.ends(conversation, later.map(|later| later.run)));
+            if self.open_requests.len() < MAX_KEYS {
+                self.open_requests.extend(call.keys(conversation, later.map(|later| later.run)));
             }
             later
         };
-        let mut is_left_waiting = false;
         for line in lines.iter_mut().filter(|line| line.is_open()) {
-            if open(Call::of_line(line)).is_some() {
+            if add(Call::of_line(line)).is_some() {
                 // The later run shows that the call was paused, which its span or its own result could only suggest.
-                line.outcome = Outcome::Pending;
+                (line.outcome, line.is_continued) = (Outcome::Pending, true);
                 if line.source == Source::Result {
                     line.source = Source::Span;
                 }
-            } else {
-                is_left_waiting |= line.outcome == Outcome::Pending;
             }
         }
         unanswered.retain(|asked| {
@@ -148,9 +158,9 @@ impl Threads {
                 time: asked.start,
                 decided: Decided::Nothing,
             };
-            let Some(later) = open(call) else { return true };
+            let Some(later) = add(call) else { return true };
             let line = asked.line(tree, Outcome::Pending);
-            lines.push(Line { tool: line.tool.or(later.tool.as_ref()), ..line });
+            lines.push(Line { tool: line.tool.or(later.tool.as_ref()), is_continued: true, ..line });
             false
         });
 
@@ -160,25 +170,15 @@ impl Threads {
                 && line.basis != Basis::Wording
                 && line.call_id.is_some_and(Name::is_long_id)
         };
-        for line in lines.iter().filter(is_refused).take(MAX_THREADS) {
-            threads
-                .open_requests
-                .extend(Call { decided: Decided::Refused, ..Call::of_line(line) }.ends(None, None));
+        for line in lines.iter().filter(is_refused).take(MAX_KEYS) {
+            self.open_requests
+                .extend(Call { decided: Decided::Refused, ..Call::of_line(line) }.keys(None, None));
         }
-
-        let links = tree
-            .nodes
-            .iter()
-            .filter_map(|node| node.observation())
-            .flat_map(|observation| &observation.links);
-        let mut seen = HashSet::default();
-        threads.links.extend(links.copied().filter(|&run| seen.insert(run)).take(MAX_THREADS));
-        (threads, is_left_waiting)
     }
 }
 
-impl End {
-    /// Whether `answer`, which has the same key, can be about this request.
+impl CallKey {
+    /// Whether `answer`, which has the same hash, can be about this request.
     pub(crate) fn agrees_with(&self, answer: &Self) -> bool {
         let agree = |a: Option<Tag>, b: Option<Tag>| a.zip(b).is_none_or(|(a, b)| a == b);
         // Whoever approves a call may change its arguments. A resumed run may have a new conversation id, and may know
@@ -211,17 +211,17 @@ impl<'f> Call<'f> {
         )
     }
 
-    fn ends(
+    fn keys(
         &self,
         conversation: Option<Tag>,
         answered_by: Option<RunId>,
-    ) -> impl Iterator<Item = End> + use<> {
+    ) -> impl Iterator<Item = CallKey> + use<> {
         let (tool, arguments) = (self.tool.map(|tool| tool.tag), self.arguments.and_then(Content::known_tag));
 
         let by_arguments = || Some((combine(&[conversation?, tool?, arguments?]), KeyKind::Arguments));
         let (call, time, decided) = (self.identity(), self.time, self.decided);
-        self.id.into_iter().chain(by_arguments()).map(move |(key, kind)| End {
-            key,
+        self.id.into_iter().chain(by_arguments()).map(move |(hash, kind)| CallKey {
+            hash,
             kind,
             call,
             tool,
