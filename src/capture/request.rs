@@ -190,6 +190,7 @@ impl<'a> Pass<'_, 'a> {
             let text = Fields(scope.head).one(field).unwrap_or_default();
             &text[..text.len().min(MAX_SCOPE)]
         });
+        let scope_dialects = rules.dialects.of_scope(Scope { name, version });
         if let Some(packer) = &mut self.packer {
             packer.scope(scrub::schema_url(scope.schema_url), |out| self.scrubber.scope(scope.head, out));
         }
@@ -207,7 +208,13 @@ impl<'a> Pass<'_, 'a> {
                 continue;
             }
             self.batch.accepted += 1;
-            let subject = |carrier| Subject { item: &*item, scope: Scope { name, version }, sender, carrier };
+            let subject = |carrier| Subject {
+                item: &*item,
+                scope: Scope { name, version },
+                scope_dialects,
+                sender,
+                carrier,
+            };
             let Read { is_ai, committed, .. } = match signal {
                 Signal::Traces => self.span(subject(Carrier::SpanEvent))?,
                 Signal::Logs => self.log(subject(Carrier::LogRecord))?,

@@ -195,12 +195,12 @@ impl<'a> Reader<'a> {
         Syntax { expected, at: self.at }
     }
 
-    #[inline(always)]
     /// Whether the next value begins with these bytes.
     pub(crate) fn continues_with(&self, start: &[u8]) -> bool {
         self.text[self.at..].trim_ascii_start().starts_with(start)
     }
 
+    #[inline(always)]
     fn key(&mut self) -> Result<Str<'a>, Syntax> {
         let key = self.string()?;
         self.expect(b':', "a colon")?;

@@ -59,9 +59,7 @@ fn the_captures_list_each_call_once_with_its_outcome() {
             serde_json::from_slice(&std::fs::read(capture.join("truth.json")).unwrap()).unwrap();
         for run in truth["runs"].as_array().unwrap().iter().filter(|run| run["calls"] != json!([])) {
             let summary = |call: &Value| {
-                let was_refused = call["note"].as_str().is_some_and(|note| note.ends_with("never ran"));
-                let outcome =
-                    if was_refused || call["ran"] == false { &json!("denied") } else { &call["outcome"] };
+                let outcome = if call["ran"] == false { &json!("denied") } else { &call["outcome"] };
                 format!("{} {} {outcome}", call["tool"], call["call_id"])
             };
             let shows = |call: &&Value| call["visible"] == true || call["approval_visible"] == true;

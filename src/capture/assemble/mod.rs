@@ -170,7 +170,9 @@ impl Facts {
         let mut keys = ConversationKeys::of_answers(&tree, conversation, &lines);
         keys.add_open_requests(&tree, conversation, &continuations, &mut unanswered, &mut lines);
         let is_left_waiting = lines.iter().any(|line| line.outcome == Outcome::Pending && !line.is_continued);
-        lines.sort_by_key(Line::order);
+        if !continuations.is_empty() {
+            lines.sort_by_key(Line::order);
+        }
 
         let reaches_root = |line: &Line| match line.node.map(|node| tree.nodes[node].top) {
             None | Some(Top::Local) => true,

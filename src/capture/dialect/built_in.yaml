@@ -224,6 +224,9 @@
     - spring.ai.kind: chat_client
   refines:
     - spring.ai.tool.definition.name: "*"
+    - spring.ai.kind: advisor
+  not_a_call:
+    - spring.ai.kind: advisor
   tool: [spring.ai.tool.definition.name]
   call_id: [spring.ai.tool.call.id]
   arguments: [spring.ai.tool.call.arguments]
@@ -554,6 +557,8 @@
           - "invalid arguments for {tool}"
           - "invalid arguments for tool {tool}"
           - "invalid input for tool {tool}"
+          - "error invoking tool {tool} with kwargs"
+          - "Received tool input did not match expected schema*"
       outcome: denied
   blind_spots:
     # A schema's error may be about the arguments, or about something that the tool parsed.

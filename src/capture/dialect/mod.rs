@@ -127,8 +127,8 @@ pub(super) struct Dialects {
     all: Vec<Dialect>,
     /// Those that can apply to a span in which no key points to them.
     keyless: Set,
-    /// Those that can make a span a call or an agent's by its name or scope alone.
-    by_name: Set,
+    /// The conditions that give a span a role by its name or scope alone, each with its dialect.
+    by_name: Vec<(Set, Condition)>,
 }
 
 /// Some of the dialects, as a bit for each.
@@ -143,14 +143,15 @@ impl Dialects {
         if own.len() > room {
             return Err(ConfigError::at("dialects", format!("there can be at most {room}")));
         }
-        let mut dialects = Self { all: [own.to_vec(), built_in].concat(), keyless: Set(0), by_name: Set(0) };
+        let mut dialects =
+            Self { all: [own.to_vec(), built_in].concat(), keyless: Set(0), by_name: Vec::new() };
         for (index, dialect) in dialects.all.iter_mut().enumerate() {
             dialect.check().map_err(|problem| ConfigError::at(format!("dialects[{index}]"), problem))?;
             let own = Set(1 << index);
             dialect.bind(own, keys);
-            if dialect.roles().into_iter().flatten().any(Condition::is_keyless) {
-                dialects.by_name.add(own);
-            }
+            let keyless_roles =
+                dialect.roles().into_iter().flatten().filter(|condition| condition.is_keyless());
+            dialects.by_name.extend(keyless_roles.map(|condition| (own, condition.clone())));
             if dialect.refines.iter().any(Condition::is_keyless) {
                 dialects.keyless.add(own);
             }
@@ -158,15 +159,24 @@ impl Dialects {
         Ok(dialects)
     }
 
-    /// The dialects worth trying on a span whose keys point to `pointed`.
-    pub(super) fn candidates(&self, pointed: Set, view: &View) -> Set {
-        let named = |(_, dialect): &(Set, &Dialect)| {
-            dialect.roles().into_iter().any(|conditions| view.meets_any(conditions))
+    /// The dialects that can refine any span of this instrumentation, whatever its keys.
+    pub(super) fn of_scope(&self, scope: Scope) -> Set {
+        let can_apply = |dialect: &Dialect| {
+            dialect.refines.iter().any(|condition| condition.is_keyless() && condition.allows(scope))
         };
+        Set(self.each(self.keyless).filter(|(_, dialect)| can_apply(dialect)).map(|(one, _)| one.0).sum())
+    }
+
+    /// The dialects worth trying on a span whose keys point to `pointed`. `of_scope` is what [`Self::of_scope`] gave.
+    pub(super) fn candidates(&self, pointed: Set, of_scope: Set, view: &View) -> Set {
         let mut candidates = pointed;
-        self.each(Set(self.by_name.0 & !pointed.0)).filter(named).for_each(|(one, _)| candidates.add(one));
+        for (one, condition) in &self.by_name {
+            if candidates.0 & one.0 == 0 && view.meets(condition) {
+                candidates.add(*one);
+            }
+        }
         if candidates != Set(0) {
-            candidates.add(self.keyless);
+            candidates.add(of_scope);
         }
         candidates
     }

@@ -191,6 +191,18 @@ impl Condition {
         needed.map(|(selector, _)| selector.id)
     }
 
+    /// Whether the condition can hold for any span of this instrumentation.
+    pub(super) fn allows(&self, scope: Scope) -> bool {
+        self.0.iter().all(|(selector, patterns)| {
+            let text = match selector.place {
+                Place::Scope => scope.name,
+                Place::Version => scope.version,
+                _ => return true,
+            };
+            !selector.path.is_empty() || patterns.iter().any(|pattern| pattern.matches(text, &[]))
+        })
+    }
+
     pub(super) fn is_keyless(&self) -> bool {
         self.needed_key().is_none()
     }

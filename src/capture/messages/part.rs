@@ -222,7 +222,11 @@ fn members<'a>(
             (b"role", Kind::String) => (part.role, part.is_known) = (reader.string()?.raw, true),
             (b"id", Kind::String) => part.id = Some(reader.string()?.bytes()),
             (b"name" | b"toolName" | b"tool_name", Kind::String) => {
-                part.call.tool = Some(reader.string()?.bytes())
+                let name = reader.string()?.bytes();
+                // LangChain's `extras` may have come first, with the real name.
+                if *name != *b"remote_mcp" || part.call.tool.is_none() {
+                    part.call.tool = Some(name);
+                }
             }
             (b"call_id" | b"tool_call_id" | b"toolCallId" | b"toolUseId" | b"tool_use_id", Kind::String) => {
                 part.call.call_id = Some(reader.string()?.bytes());

@@ -37,6 +37,8 @@ pub(super) struct CommonKeys {
 pub(super) struct Subject<'i, 'a> {
     pub(super) item: &'i Item<'a>,
     pub(super) scope: Scope<'a>,
+    /// The dialects that its scope alone can bring in.
+    pub(super) scope_dialects: Set,
     pub(super) sender: &'i Sender,
     /// What its events count as.
     pub(super) carrier: Carrier,
@@ -118,7 +120,7 @@ pub(super) fn read<'i, 'a>(
         error: Value::Empty,
         tool: &[],
     };
-    let candidates = rules.dialects.candidates(pointed, &view);
+    let candidates = rules.dialects.candidates(pointed, subject.scope_dialects, &view);
 
     let mut read = Read { is_ai: candidates != Set(0), ..Read::default() };
     let mut has_role = false;

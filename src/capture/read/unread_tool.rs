@@ -8,9 +8,10 @@ use crate::vault::IntakeKey;
 
 /// What the kind of a tool span is called, in lower case and without separators. A plural is not among them,
 /// because it is a step that runs the tools, or the category of a shop's goods.
-const TOOL_KINDS: [&str; 11] = [
+const TOOL_KINDS: [&str; 12] = [
     "tool",
     "toolcall",
+    "mcptoolcall",
     "tooluse",
     "toolexecution",
     "toolinvocation",
@@ -72,11 +73,12 @@ pub(super) fn find(item: &Item, key: &IntakeKey) -> Option<UnreadTool> {
 /// Whether a span's name is like `tool: lookup`, `running tool lookup` or `acme.tool.lookup`.
 #[inline]
 fn is_named_as_tool(name: &[u8]) -> bool {
+    if name.starts_with(b"Function: ") {
+        return true;
+    }
     let name = name.strip_prefix(b"running ").unwrap_or(name);
     let Some(first) = name.split(|byte| b" :".contains(byte)).next() else { return false };
-    first.len() >= 4
-        && !first.contains(&b'/')
-        && first.split(|&byte| byte == b'.').any(|part| is_tool_kind(part))
+    first.len() >= 4 && !first.contains(&b'/') && first.split(|&byte| byte == b'.').any(is_tool_kind)
 }
 
 /// A kind can have a vendor's prefix, as `gen_ai.execute_tool` does.
