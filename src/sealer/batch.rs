@@ -341,7 +341,8 @@ impl Joining {
         if keys.is_empty() && !was_in_doubt {
             return None;
         }
-        let mut wanted: foldhash::HashSet<_> = keys.answers.iter().filter_map(|answer| answer.tool).collect();
+        let mut wanted: foldhash::HashSet<_> =
+            keys.answers.iter().chain(&keys.unlikely_answers).filter_map(|answer| answer.tool).collect();
         let tools = assembly
             .lines
             .iter()

@@ -66,6 +66,7 @@ pub(crate) fn join(tx: &mut Tx, runs: &[RunKeys]) -> Result<Vec<Match>> {
         return Ok(Vec::new());
     }
 
+    answers.extend(stored(|keys| &keys.unlikely_answers));
     // An answer may have been sealed before its request.
     let waiting: Vec<_> =
         requests.iter().filter(|request| request.key.answered_by.is_none()).map(hash_and_time).collect();

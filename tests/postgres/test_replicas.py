@@ -131,7 +131,8 @@ def test_mcp_client_and_server_spans_at_different_replicas_give_the_lines_of_one
     found = exported(fleet.admin, len(expected))
 
     def unsalted(run):
-        lines = [run.header, *run.calls]
+        # A conversation's pseudonym depends on the store's keys.
+        lines = [{**run.header, "conversation": bool(run.header["conversation"])}, *run.calls]
         return [
             {k: v.get("form") if isinstance(v, dict) else v for k, v in n.items()} for n in lines
         ]

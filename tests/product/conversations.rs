@@ -200,3 +200,16 @@ fn a_hosted_call_answers_the_providers_request_for_approval() {
     site.seal(&later(&turn(2, call)));
     assert_continued(&site, 1, 2);
 }
+
+#[test]
+fn several_requests_are_answered_by_one_run_that_shows_no_turn() {
+    let site = Site::new(POLICY);
+    site.seal(&[asking(1, "c1"), asking(2, "c2")].concat());
+    site.seal(&later(&[
+        root(3),
+        tool(3, 2, "refund").with(CALL_ID, "c1"),
+        tool(3, 3, "refund").with(CALL_ID, "c2"),
+    ]));
+    assert_continued(&site, 1, 3);
+    assert_continued(&site, 2, 3);
+}

@@ -7,6 +7,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Line;
 use super::requests::Asked;
 use super::tree::Tree;
+use super::turns::Turns;
 use crate::capture::facts::{Basis, Content, Continuation, Name};
 use crate::evidence::{Outcome, RunId, Source};
 use crate::vault::Tag;
@@ -26,6 +27,9 @@ pub(crate) struct ConversationKeys {
     pub(crate) open_requests: Vec<CallKey>,
     /// Its calls that no request of its own explains.
     pub(crate) answers: Vec<CallKey>,
+    /// The same, for calls that are most likely ordinary ones. They are compared with the requests that are open
+    /// now, but are not stored for those that are sealed later: in a run without turns, every call would be.
+    pub(crate) unlikely_answers: Vec<CallKey>,
     /// The runs that its spans link to.
     pub(crate) links: Vec<RunId>,
 }
@@ -80,27 +84,32 @@ struct Call<'f> {
 
 impl ConversationKeys {
     pub(crate) fn is_empty(&self) -> bool {
-        self.open_requests.is_empty() && self.answers.is_empty() && self.links.is_empty()
+        self.open_requests.is_empty()
+            && self.answers.is_empty()
+            && self.unlikely_answers.is_empty()
+            && self.links.is_empty()
     }
 
     /// Finds the calls that may answer an earlier run, and the runs that this one links to.
-    pub(super) fn of_answers(tree: &Tree, conversation: Option<Tag>, lines: &[Line]) -> Self {
+    pub(super) fn of_answers(tree: &Tree, turns: &Turns, conversation: Option<Tag>, lines: &[Line]) -> Self {
+        let is_decided = |line: &Line| line.approved.is_some() || line.was_allowed || !line.has_tool_span;
         let may_answer = |(index, line): &(usize, &Line)| {
             let is_unrequested =
                 line.request.is_none() || line.precedes_request || line.recalled_id.is_some();
-            let is_decided = line.approved.is_some() || line.was_allowed || !line.has_tool_span;
-            is_unrequested && (is_decided || line.is_before_any_turn && *index < MAX_FIRST_CALLS)
+            is_unrequested && (is_decided(line) || line.is_before_any_turn && *index < MAX_FIRST_CALLS)
         };
-        let mut answers = Vec::new();
-        for (_, line) in lines.iter().enumerate().filter(may_answer).take(MAX_KEYS) {
+        let (mut answers, mut unlikely_answers) = (Vec::new(), Vec::new());
+        for (index, line) in lines.iter().enumerate().filter(may_answer).take(MAX_KEYS) {
             let decided = match line.approved {
                 None if line.was_allowed => Decided::Allowed,
                 None if line.outcome.ran() => Decided::RanUndecided,
                 _ => Decided::Nothing,
             };
-            answers.extend(Call { decided, ..Call::of_line(line) }.keys(conversation, None));
+            let is_likely = index == 0 || is_decided(line) || turns.has_any_in(line.scope);
+            let keys = if is_likely { &mut answers } else { &mut unlikely_answers };
+            keys.extend(Call { decided, ..Call::of_line(line) }.keys(conversation, None));
         }
-        for answer in &mut answers {
+        for answer in answers.iter_mut().chain(&mut unlikely_answers) {
             // A run that was already going on when the request was made does not resume it, whatever short id it uses.
             let run_start =
                 tree.nodes.first().map(|first| first.span.start).filter(|_| answer.kind == KeyKind::ShortId);
@@ -116,6 +125,7 @@ impl ConversationKeys {
         Self {
             open_requests: Vec::new(),
             answers,
+            unlikely_answers,
             links: links.copied().filter(|&run| seen.insert(run)).take(MAX_KEYS).collect(),
         }
     }

@@ -167,7 +167,7 @@ impl Facts {
         let conversation = observations().find_map(|observation| observation.conversation);
         let continuations: Vec<_> =
             self.continuations.iter().filter(|later| later.client == client).collect();
-        let mut keys = ConversationKeys::of_answers(&tree, conversation, &lines);
+        let mut keys = ConversationKeys::of_answers(&tree, &turns, conversation, &lines);
         keys.add_open_requests(&tree, conversation, &continuations, &mut unanswered, &mut lines);
         let is_left_waiting = lines.iter().any(|line| line.outcome == Outcome::Pending && !line.is_continued);
         if !continuations.is_empty() {
