@@ -8,6 +8,10 @@ use serde::Deserialize;
 use crate::evidence::{BlindSpot, Commitment, Outcome, RunId, Source, SpanId, ToolList};
 use crate::vault::{IntakeKey, Tag};
 
+/// Some SDKs cut times to the millisecond. A span can then seem to end that much before it starts, and what
+/// follows it can seem to start before its end.
+pub(super) const CLOCK_RESOLUTION: u64 = 1_000_000;
+
 /// One thing that is known about a run.
 #[derive(Debug)]
 pub(crate) enum Fact {
@@ -366,12 +370,17 @@ impl Name {
 }
 
 impl Span {
+    /// What it says of a call, if it is a tool span.
+    pub(crate) fn execution(&self) -> Option<&Execution> {
+        self.observation.as_ref()?.execution.as_ref()
+    }
+
     /// Whether two spans agree in what every version of the dialects reads alike: their place, their times, the
     /// call that they are, and the calls that they ask for or decide on.
     pub(crate) fn reports_same_as(&self, other: &Self) -> bool {
         let tag = |name: &Option<Name>| name.as_ref().map(|name| name.tag);
         let call = |span: &Self| {
-            let call = span.observation.as_ref()?.execution.as_ref()?;
+            let call = span.execution()?;
             Some((tag(&call.tool), tag(&call.call_id)))
         };
         let others = |span: &Self| -> Vec<_> {

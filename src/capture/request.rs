@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::Rules;
 use super::commit::{Committer, Originals};
 use super::dialect::Scope;
-use super::facts::{Carrier, Fact, Log, Observation, Parent, Sender, Span};
+use super::facts::{CLOCK_RESOLUTION, Carrier, Fact, Log, Observation, Parent, Sender, Span};
 use super::fingerprint;
 use super::read::{self, ContextReader, Read, Subject};
 use super::record::{NO_FINGERPRINT, Record, record_id};
@@ -30,9 +30,6 @@ pub(crate) const MAX_COPY: usize = (4 << 20) - (64 << 10);
 /// The most resources, scopes and items in one request, and the most traces.
 const MAX_ITEMS: usize = 250_000;
 const MAX_TRACES: usize = 50_000;
-
-/// Some SDKs cut a start to the millisecond and not the end, or the other way round.
-const CLOCK_RESOLUTION: u64 = 1_000_000;
 
 /// The most room that is set aside for a new trace on a guess.
 const LIKELY_SIZE: usize = 64 << 10;

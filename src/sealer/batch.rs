@@ -33,10 +33,8 @@ pub(super) struct Outcome {
     pub(super) failed: Vec<(RunId, String)>,
     /// Runs that are still open because another sealer, or a new key, came between.
     pub(super) overtaken: Vec<RunRow>,
-    /// Runs outside the batch that were sealed before, and are due again because one in it continues them.
-    pub(super) continued: Vec<RunRow>,
-    /// Whether any run outside the batch has gained a fact.
-    pub(super) has_joined_runs: bool,
+    /// Runs outside the batch that gained a fact from one in it. Those that were sealed before are due again.
+    pub(super) joined: Vec<RunRow>,
 }
 
 /// A run as it was read, and what to do with it.
@@ -84,8 +82,7 @@ impl Sealer {
                     let one = self.attempt(vec![run], schedule)?;
                     all.failed.extend(one.failed);
                     all.overtaken.extend(one.overtaken);
-                    all.continued.extend(one.continued);
-                    all.has_joined_runs |= one.has_joined_runs;
+                    all.joined.extend(one.joined);
                     Ok(all)
                 }),
             },
@@ -112,7 +109,7 @@ impl Sealer {
         let place = |batch: &[Prepared], run: &RunRow| {
             batch.binary_search_by_key(&run.id, |prepared| prepared.run.id).ok()
         };
-        let (inside, mut continued): (Vec<_>, Vec<_>) = self
+        let (inside, joined): (Vec<_>, Vec<_>) = self
             .join_conversations(&keys, name_of)?
             .into_iter()
             .partition(|run| place(&batch, run).is_some());
@@ -124,9 +121,7 @@ impl Sealer {
                 }
             }
         }
-        let has_joined_runs = !continued.is_empty();
-        continued.retain(|run| run.revision > 0);
-        Ok(Outcome { continued, has_joined_runs, ..self.finish(batch)? })
+        Ok(Outcome { joined, ..self.finish(batch)? })
     }
 
     /// The result is sorted by run id.

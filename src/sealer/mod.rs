@@ -137,22 +137,16 @@ impl Sealer {
                 let rest = runs.split_off(batch_size(&runs));
                 let outcome = self.attempt(runs, None)?;
                 failure = failure.or(outcome.failed.into_iter().next());
-                earlier.extend(outcome.continued.iter().map(|run| run.id));
-                // A run that waits in `rest` may have been continued meanwhile, and then its row is out of date.
-                let mut left: Vec<_> = outcome
-                    .overtaken
-                    .iter()
-                    .chain(&outcome.continued)
-                    .chain(&rest)
-                    .map(|run| run.id)
-                    .collect();
-                left.sort_unstable();
-                left.dedup();
-                runs = if outcome.has_joined_runs {
-                    self.open_runs(&left)?
-                } else {
-                    [outcome.overtaken, rest].concat()
-                };
+                runs = [outcome.overtaken, rest].concat();
+                if !outcome.joined.is_empty() {
+                    let revised = outcome.joined.iter().filter(|run| run.revision > 0).map(|run| run.id);
+                    earlier.extend(revised.clone());
+                    // A run that still waits may be one of those that gained a fact, so the rows are read again.
+                    let mut left: Vec<_> = runs.iter().map(|run| run.id).chain(revised).collect();
+                    left.sort_unstable();
+                    left.dedup();
+                    runs = self.open_runs(&left)?;
+                }
             }
         }
         failure.map_or(Ok(()), |(run, problem)| Err(RunError::Unsealable { run, problem }.into()))

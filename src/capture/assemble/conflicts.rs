@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::attempts::is_about;
-use crate::capture::facts::{Execution, Span};
+use crate::capture::facts::Span;
 use crate::evidence::SpanId;
 
 /// The spans to assemble: each of `first`, or a worse report of the same call, and then what else `later` reports.
@@ -15,7 +15,7 @@ pub(super) fn resolve<'f>(
     if later.is_empty() {
         return spans;
     }
-    let call = |id: SpanId, span: &Span| Some((id, execution(span)?.tool.as_ref().map(|tool| tool.tag)));
+    let call = |id: SpanId, span: &Span| Some((id, span.execution()?.tool.as_ref().map(|tool| tool.tag)));
     let mut places: HashMap<_, _> =
         spans.iter().enumerate().filter_map(|(place, &(id, span))| Some((call(id, span)?, place))).collect();
     for (id, span) in later {
@@ -29,10 +29,6 @@ pub(super) fn resolve<'f>(
     spans
 }
 
-fn execution(span: &Span) -> Option<&Execution> {
-    span.observation.as_ref()?.execution.as_ref()
-}
-
 /// How bad it is if a tool span is true.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Severity {
@@ -42,7 +38,7 @@ enum Severity {
 }
 
 fn severity(span: &Span) -> Severity {
-    let Some((observation, call)) = span.observation.as_deref().zip(execution(span)) else {
+    let Some((observation, call)) = span.observation.as_deref().zip(span.execution()) else {
         return Severity::DidNotRun;
     };
     let last = observation

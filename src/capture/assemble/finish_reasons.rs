@@ -6,7 +6,8 @@ use foldhash::HashMap;
 
 use super::Line;
 use super::tree::Place;
-use super::turns::{CLOCK_RESOLUTION, Turn, Turns};
+use super::turns::{Turn, Turns};
+use crate::capture::facts::CLOCK_RESOLUTION;
 
 /// The turns that asked for some tool, but after which no call began before their agent's next turn.
 pub(super) fn unanswered<'t>(turns: &'t Turns, lines: &[Line]) -> Vec<&'t Turn> {

@@ -8,8 +8,8 @@ use foldhash::{HashMap, HashSet};
 use super::Line;
 use super::requests::Asked;
 use super::tree::{Place, Tree};
-use super::turns::{CLOCK_RESOLUTION, Turn, Turns};
-use crate::capture::facts::Purpose;
+use super::turns::{Turn, Turns};
+use crate::capture::facts::{CLOCK_RESOLUTION, Purpose};
 use crate::evidence::Outcome;
 use crate::evidence::tools::{HANDOFF_PREFIX, words};
 

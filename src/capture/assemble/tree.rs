@@ -169,6 +169,6 @@ impl<'f> Node<'f> {
     }
 
     pub(super) fn execution(&self) -> Option<&'f Execution> {
-        self.observation()?.execution.as_ref()
+        self.span.execution()
     }
 }

@@ -6,11 +6,8 @@ use foldhash::HashMap;
 
 use super::Line;
 use super::tree::{Place, Tree};
-use crate::capture::facts::{Basis, Log, Observation, Output, PreviousCall, Reply};
+use crate::capture::facts::{Basis, CLOCK_RESOLUTION, Log, Observation, Output, PreviousCall, Reply};
 use crate::evidence::Outcome;
-
-/// Some SDKs cut times to the millisecond, so what follows a span can seem to start before its end.
-pub(super) const CLOCK_RESOLUTION: u64 = 1_000_000;
 
 pub(super) struct Turn {
     pub(super) start: u64,
